@@ -1,0 +1,1 @@
+//! whisper.cpp's model file.

@@ -1,0 +1,1 @@
+//! The JSON side files of a Hugging Face folder.

@@ -1,0 +1,5 @@
+//! File formats that wgc both reads and writes, as plain structs. Nothing here knows the IR or a checkpoint.
+
+pub mod ggml;
+pub mod huggingface;
+pub mod onnx;

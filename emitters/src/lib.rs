@@ -1,0 +1,1 @@
+//! The Core ML, OpenVINO and ONNX writers of wgc.

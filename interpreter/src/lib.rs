@@ -1,0 +1,1 @@
+//! Runs modules of wgc's IR on the CPU.

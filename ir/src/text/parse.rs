@@ -1,0 +1,172 @@
+use std::collections::HashMap;
+
+use super::term::{Term, unexpected};
+use crate::constant::{Part, Quantizer};
+use crate::error::ensure;
+use crate::{
+    Attention, Binary, Builder, Cache, CachePart, Constant, DType, Encoding, Error, Layout, Mask, Module, Op,
+    Reduction, Result, Scheme, TensorType, Unary, Value,
+};
+
+/// Reads the text that a [`Module`] prints as. The text is for tests and may change in any release.
+///
+/// `weights` gives the constant behind each `weight(name, shape)`. A node's types may be left out, and
+/// lines that start with `#` are comments.
+pub fn parse(text: &str, weights: impl FnMut(&str, &[usize]) -> Option<Constant>) -> Result<Module> {
+    let mut parser = Parser { builder: Builder::new(""), values: HashMap::new(), known: HashMap::new(), weights };
+    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#')) {
+        let parsed = Term::parse_line(line).and_then(|terms| parser.line(&terms));
+        parsed.map_err(|error| Error::Malformed(format!("line {number}: {error}")))?;
+    }
+    parser.builder.finish()
+}
+
+struct Parser<W> {
+    builder: Builder,
+    values: HashMap<String, Value>,
+    /// Each weight is asked for once, so that two mentions of it are equal.
+    known: HashMap<String, Constant>,
+    weights: W,
+}
+
+impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<W> {
+    fn line(&mut self, terms: &[Term]) -> Result<()> {
+        let Some((keyword, rest)) = terms.split_first() else { return Ok(()) };
+        match (keyword.word.as_str(), rest) {
+            ("module", [name]) => self.builder.module.name = name.word.clone(),
+            ("scope", [name]) => self.builder.set_scope(&name.word),
+            ("input", [name, value, _, declared]) => {
+                let input = self.builder.input(&name.word, tensor_type(declared)?);
+                self.values.insert(value.word.clone(), input);
+            }
+            ("output", [name, value]) => self.builder.output(&name.word, self.value(value)?),
+            ("tap", [name, value, layout]) => {
+                self.builder.tap(
+                    &name.word,
+                    self.value(value)?,
+                    layout.one_of(&[Layout::Rows, Layout::ChannelsFirst])?,
+                );
+            }
+            _ => self.node(terms)?,
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, terms: &[Term]) -> Result<()> {
+        let mut sections = terms.split(|term| term.word == "=" || term.word == ":");
+        let (Some(names), Some([op, operands @ ..])) = (sections.next(), sections.next()) else {
+            return unexpected("a declaration or a node", &terms[0].word);
+        };
+        let op = self.op(op)?;
+        let operands = operands.iter().map(|operand| self.value(operand)).collect::<Result<Vec<_>>>()?;
+        let results = self.builder.apply_all(op, &operands)?;
+        ensure!(names.len() == results.len(), "{} names for {} results", names.len(), results.len());
+        for (declared, &result) in sections.flatten().zip(&results) {
+            let (declared, inferred) = (tensor_type(declared)?, self.builder.type_of(result));
+            ensure!(declared == *inferred, "declared as {declared}, but the result is {inferred}");
+        }
+        self.values.extend(names.iter().map(|name| name.word.clone()).zip(results));
+        Ok(())
+    }
+
+    fn value(&self, name: &Term) -> Result<Value> {
+        self.values.get(&name.word).map_or_else(|| unexpected("a defined value", &name.word), |&value| Ok(value))
+    }
+
+    fn op(&mut self, term: &Term) -> Result<Op> {
+        let size = |label| term.named(label)?.number::<usize>();
+        Ok(match (term.word.as_str(), &term.arguments[..]) {
+            ("constant", [expr]) => Op::Constant(self.constant(expr)?),
+            ("range", [dtype, ..]) => Op::Range {
+                start: term.named("start")?.dim(),
+                length: term.named("length")?.dim(),
+                dtype: dtype.one_of(&DType::ALL)?,
+            },
+            ("cast", [dtype]) => Op::Cast(dtype.one_of(&DType::ALL)?),
+            ("reshape", [shape]) => Op::Reshape(shape.dims()),
+            ("transpose", [order]) => Op::Transpose(order.numbers()?),
+            ("split", _) => Op::Split { axis: size("axis")?, sizes: term.named("sizes")?.numbers()? },
+            ("concat", _) => Op::Concat { axis: size("axis")? },
+            ("scatter", _) => Op::Scatter { axis: size("axis")? },
+            ("softmax", _) => Op::Softmax { axis: size("axis")? },
+            ("reflect_pad", _) => Op::ReflectPad { before: size("before")?, after: size("after")? },
+            ("reduce", [kind, _]) => {
+                Op::Reduce { kind: kind.one_of(&[Reduction::Max, Reduction::Mean])?, axis: size("axis")? }
+            }
+            ("conv", _) => Op::Conv { stride: size("stride")?, padding: size("padding")? },
+            ("layer_norm", _) => Op::LayerNorm { axis: size("axis")?, epsilon: term.named("epsilon")?.number()? },
+            ("attention", _) => Op::Attention(Attention {
+                heads: size("heads")?,
+                scale: term.named("scale")?.number()?,
+                mask: term.named("mask")?.one_of(&[Mask::None, Mask::Causal, Mask::Additive])?,
+                probabilities: term.optional("probabilities").map_or(Ok(Vec::new()), Term::numbers)?,
+            }),
+            ("cache", [part, ..]) => Op::Cache(Cache {
+                layer: size("layer")?,
+                part: part.one_of(&[CachePart::Key, CachePart::Value])?,
+                heads: size("heads")?,
+                length: term.optional("length").map(Term::dim),
+            }),
+            ("dequantize", [encoding]) => {
+                Op::Dequantize(encoding.one_of(&[Encoding::Affine, Encoding::Grouped, Encoding::Palette])?)
+            }
+            (name, _) => {
+                return ops_without_attributes().find(|op| op.name() == name).map_or(unexpected("an op", name), Ok);
+            }
+        })
+    }
+
+    fn constant(&mut self, term: &Term) -> Result<Constant> {
+        match (term.word.as_str(), &term.arguments[..]) {
+            ("weight", [name, shape]) => self.weight(&name.word, &shape.numbers()?),
+            ("literal", [dtype, shape, values]) => {
+                Constant::literal(dtype.one_of(&DType::ALL)?, &shape.numbers()?, values.numbers()?)
+            }
+            ("cast", [x, dtype]) => Ok(self.constant(x)?.cast(dtype.one_of(&DType::ALL)?)),
+            ("reshape", [x, shape]) => self.constant(x)?.reshape(&shape.numbers()?),
+            ("rows", [x, start, end]) => self.constant(x)?.rows(start.number()?..end.number()?),
+            ("transpose", [x]) => self.constant(x)?.transpose(),
+            ("scale", [x, factors]) => self.constant(x)?.scale(&self.constant(factors)?),
+            ("matvec", [x, vector]) => self.constant(x)?.matvec(&self.constant(vector)?, None),
+            ("matvec", [x, vector, bias]) => {
+                self.constant(x)?.matvec(&self.constant(vector)?, Some(&self.constant(bias)?))
+            }
+            ("quantize", [x, how, part]) => Quantizer::new(&self.constant(x)?, scheme(how)?)?.part(part.one_of(&[
+                Part::Codes,
+                Part::Scales,
+                Part::ZeroPoints,
+                Part::Palette,
+            ])?),
+            (other, _) => unexpected("a constant", other),
+        }
+    }
+
+    fn weight(&mut self, name: &str, shape: &[usize]) -> Result<Constant> {
+        let found = self.known.get(name).cloned().or_else(|| (self.weights)(name, shape));
+        let Some(weight) = found.filter(|weight| weight.shape() == shape) else {
+            return unexpected(&format!("a known weight of shape {shape:?}"), name);
+        };
+        self.known.insert(name.into(), weight.clone());
+        Ok(weight)
+    }
+}
+
+fn tensor_type(term: &Term) -> Result<TensorType> {
+    Ok(TensorType::new(term.one_of(&DType::ALL)?, term.dims()))
+}
+
+fn scheme(term: &Term) -> Result<Scheme> {
+    match (term.word.as_str(), &term.arguments[..]) {
+        ("int8", []) => Ok(Scheme::Int8),
+        ("int4", [group]) => Ok(Scheme::Int4(group.number()?)),
+        ("palette", [bits]) => Ok(Scheme::Palette(bits.number()?)),
+        (other, _) => unexpected("a quantization scheme", other),
+    }
+}
+
+fn ops_without_attributes() -> impl Iterator<Item = Op> {
+    use Binary::{Add, Div, Equal, LessEqual, Max, Min, Mul, Sub};
+    let unary = [Unary::Erf, Unary::Log, Unary::Sqrt].map(Op::Unary);
+    let binary = [Add, Sub, Mul, Div, Max, Min, Equal, LessEqual].map(Op::Binary);
+    [Op::Gather, Op::Select, Op::MatMul, Op::Einsum, Op::Linear, Op::Gelu].into_iter().chain(unary).chain(binary)
+}

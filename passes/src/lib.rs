@@ -1,0 +1,1 @@
+//! The IR rewrites of wgc.

@@ -1,0 +1,88 @@
+use std::collections::BTreeMap;
+
+use wgc_ir::Constant;
+
+use crate::{Dimensions, Error, HeadCounts, Provenance};
+
+/// The output matrix of a model that does not share it with the token embedding.
+const UNTIED_OUTPUT: &str = "proj_out.weight";
+
+/// A whole Whisper model whose weights have not been read yet. Cloning is cheap.
+///
+/// Weights have the names that transformers' `WhisperModel` gives them, such as `encoder.layers.0.fc1.weight`.
+#[derive(Clone)]
+pub struct Checkpoint {
+    dimensions: Dimensions,
+    weights: BTreeMap<String, Constant>,
+    provenance: Provenance,
+}
+
+impl Checkpoint {
+    /// Checks that `weights` are exactly the tensors of one Whisper model, or of its encoder.
+    #[doc(hidden)]
+    pub fn new(mut weights: BTreeMap<String, Constant>, heads: HeadCounts) -> Result<Self, Error> {
+        let dimensions = Dimensions::of(&weights, heads)?;
+        let untied = weights.contains_key(UNTIED_OUTPUT) && dimensions.decoder.is_some();
+        let output = untied.then(|| (UNTIED_OUTPUT.into(), vec![dimensions.vocabulary, dimensions.width]));
+        let mut checked = BTreeMap::new();
+        for (name, shape) in dimensions.tensors().chain(output) {
+            let weight = weights.remove(&name).ok_or_else(|| Error::Missing(name.clone()))?;
+            if weight.shape() != shape {
+                let tensor = weight.origin().map_or(name, |(_, stored_name)| stored_name.into());
+                return Err(Error::Misshapen {
+                    tensor,
+                    found: weight.shape().to_vec(),
+                    expected: format!("{shape:?}"),
+                });
+            }
+            checked.insert(name, weight);
+        }
+        match weights.keys().next() {
+            Some(extra) => Err(Error::Unsupported(format!(
+                "tensor {extra} is no part of Whisper, and leaving it out could change the model. \
+                 Merge it into the weights, or remove it"
+            ))),
+            None => Ok(Self { dimensions, weights: checked, provenance: Provenance::default() }),
+        }
+    }
+
+    /// Records where the checkpoint came from.
+    #[doc(hidden)]
+    pub fn with_provenance(self, provenance: Provenance) -> Self {
+        Self { provenance, ..self }
+    }
+
+    /// Where the checkpoint came from.
+    pub fn provenance(&self) -> &Provenance {
+        &self.provenance
+    }
+
+    /// The model's sizes.
+    pub fn dimensions(&self) -> &Dimensions {
+        &self.dimensions
+    }
+
+    /// One weight, by name.
+    pub fn weight(&self, name: &str) -> Option<&Constant> {
+        self.weights.get(name)
+    }
+
+    /// Every weight, in order of name.
+    pub fn weights(&self) -> impl Iterator<Item = (&str, &Constant)> {
+        self.weights.iter().map(|(name, weight)| (name.as_str(), weight))
+    }
+
+    /// The matrix that gives the logits, if it is not the token embedding.
+    pub fn untied_output(&self) -> Option<&Constant> {
+        self.weight(UNTIED_OUTPUT)
+    }
+
+    /// The same model with a window of only the first `positions` encoder positions, if it has that many.
+    pub fn with_audio_positions(&self, positions: usize) -> Option<Self> {
+        let mut shortened = self.clone();
+        let table = shortened.weights.get_mut("encoder.embed_positions.weight")?;
+        *table = table.rows(0..positions).ok()?;
+        shortened.dimensions.encoder.positions = positions;
+        Some(shortened)
+    }
+}

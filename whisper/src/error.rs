@@ -1,0 +1,24 @@
+/// Why some weights are not a whole Whisper model.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A tensor is absent.
+    #[error("tensor {0} is missing. Use a complete checkpoint: this one was saved or copied in part")]
+    Missing(String),
+    /// A tensor does not fit the others.
+    #[error(
+        "tensor {tensor} has the shape {found:?}, where the other tensors call for {expected}. Save the model again"
+    )]
+    #[non_exhaustive]
+    Misshapen {
+        /// The tensor's name.
+        tensor: String,
+        /// Its shape.
+        found: Vec<usize>,
+        /// The shape that would fit.
+        expected: String,
+    },
+    /// The model is whole, but not one that wgc can compile.
+    #[error("{0}")]
+    Unsupported(String),
+}

@@ -1,0 +1,14 @@
+//! Whisper, apart from any file format or back end: a [`Checkpoint`], and the functions that are built from one.
+
+mod checkpoint;
+mod error;
+pub mod mel;
+pub mod miniature;
+mod provenance;
+mod shapes;
+pub mod vocabulary;
+
+pub use checkpoint::Checkpoint;
+pub use error::Error;
+pub use provenance::Provenance;
+pub use shapes::{Dimensions, HeadCounts, Stack};

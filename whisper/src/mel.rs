@@ -1,0 +1,85 @@
+//! The log-mel spectrogram that Whisper listens to.
+
+use std::f64::consts::TAU;
+use std::ops::Range;
+
+use wgc_ir::{Binary, Builder, Constant, Leaf, LeafError, Op, Reduction, Result, Unary, Value, shape};
+
+/// Samples of audio in a second.
+pub const SAMPLE_RATE: usize = 16_000;
+/// Samples from one frame to the next.
+pub const HOP: usize = 160;
+/// Samples in a frame.
+pub const WINDOW: usize = 400;
+/// Frequencies in a frame's spectrum.
+pub const FREQUENCIES: usize = WINDOW / 2 + 1;
+/// Frames for each position of the encoder.
+pub const FRAMES_PER_POSITION: usize = 2;
+
+/// The `[mels, FREQUENCIES]` triangular filters, on Slaney's scale and of equal area.
+pub fn filters(mels: usize) -> Constant {
+    // The scale is linear up to 1 kHz, which is mel 15, and logarithmic from there.
+    let log_step = 6.4_f64.ln() / 27.0;
+    let top = 15.0 + (SAMPLE_RATE as f64 / 2000.0).ln() / log_step;
+    let corner = move |index: usize| match top * index as f64 / (mels + 1) as f64 {
+        mel if mel < 15.0 => mel * 200.0 / 3.0,
+        mel => 1000.0 * ((mel - 15.0) * log_step).exp(),
+    };
+    table("mel.filters", &[mels, FREQUENCIES], move |mel, frequency| {
+        let (low, centre, high) = (corner(mel), corner(mel + 1), corner(mel + 2));
+        let hertz = (frequency * SAMPLE_RATE) as f64 / WINDOW as f64;
+        ((hertz - low) / (centre - low)).min((high - hertz) / (high - centre)).max(0.0) * 2.0 / (high - low)
+    })
+}
+
+/// Turns `f32` samples `[N]` into `[1, mels, N / HOP]`.
+///
+/// Keep it in f32: its floor of 1e-10 is zero in f16, which ruins quiet audio.
+pub fn spectrogram(builder: &mut Builder, samples: Value, mels: usize) -> Result<Value> {
+    builder.set_scope("mel");
+    let [length] = builder.dims(samples)?;
+    let signal = builder.reshape(samples, shape![1, 1, length])?;
+    // One sample short of symmetric, which drops the last frame as Whisper does.
+    let padded = builder.apply(Op::ReflectPad { before: WINDOW / 2, after: WINDOW / 2 - 1 }, &[signal])?;
+    let mut squared_component = |name, wave: fn(f64) -> f64| {
+        let basis = builder.constant(table(name, &[FREQUENCIES, 1, WINDOW], move |frequency, time| {
+            let turn = |steps: usize| TAU * (steps % WINDOW) as f64 / WINDOW as f64;
+            let hann = 0.5 - 0.5 * turn(time).cos();
+            hann * wave(turn(frequency * time))
+        }));
+        let component = builder.apply(Op::Conv { stride: HOP, padding: 0 }, &[padded, basis])?;
+        builder.binary(Binary::Mul, component, component)
+    };
+    let (real, imaginary) = (squared_component("mel.cosines", f64::cos)?, squared_component("mel.sines", f64::sin)?);
+    let power = builder.binary(Binary::Add, real, imaginary)?;
+
+    let filters = builder.constant(filters(mels).reshape(&[mels, FREQUENCIES, 1])?);
+    let energy = builder.apply(Op::Conv { stride: 1, padding: 0 }, &[power, filters])?;
+    let floored = builder.binary_scalar(Binary::Max, energy, 1e-10)?;
+    let logarithm = builder.apply(Op::Unary(Unary::Log), &[floored])?;
+    let bels = builder.binary_scalar(Binary::Mul, logarithm, std::f32::consts::LOG10_E)?;
+
+    let loudest =
+        [2, 1].iter().try_fold(bels, |x, &axis| builder.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))?;
+    let quietest = builder.binary_scalar(Binary::Sub, loudest, 8.0)?;
+    let limited = builder.binary(Binary::Max, bels, quietest)?;
+    let shifted = builder.binary_scalar(Binary::Add, limited, 4.0)?;
+    builder.binary_scalar(Binary::Mul, shifted, 0.25)
+}
+
+fn table(name: &str, shape: &[usize], entry: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Constant {
+    Constant::lazy("wgc", name, shape, Formula(entry))
+}
+
+/// A matrix given by a function of its row and column.
+struct Formula<F>(F);
+
+impl<F: Fn(usize, usize) -> f64 + Send + Sync> Leaf for Formula<F> {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
+        let width = out.len() / rows.len();
+        for (index, value) in out.iter_mut().enumerate() {
+            *value = self.0(rows.start + index / width, index % width) as f32;
+        }
+        Ok(())
+    }
+}

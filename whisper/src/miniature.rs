@@ -1,0 +1,59 @@
+//! Tiny Whisper models with seeded random weights, for tests.
+
+use std::ops::Range;
+
+use wgc_ir::{Constant, Leaf, LeafError};
+
+use crate::{Checkpoint, Dimensions, HeadCounts, Stack};
+
+/// Small sizes that all differ, so that a mixed-up axis shows. Heads are 64 wide, so no config is needed.
+pub fn dimensions() -> Dimensions {
+    let encoder = Stack { layers: 2, heads: 2, hidden: 512, positions: 50 };
+    let decoder = Stack { layers: 2, heads: 2, hidden: 512, positions: 12 };
+    Dimensions { mels: 80, width: 128, vocabulary: 300, encoder, decoder: Some(decoder) }
+}
+
+/// A model of these sizes. Every layer norm differs, and every weight is exact in f16.
+///
+/// # Panics
+/// If the sizes do not describe a Whisper model.
+pub fn checkpoint(dimensions: Dimensions, seed: u64) -> Checkpoint {
+    let weights = dimensions.tensors().map(|(name, shape)| (name.clone(), weight(&name, &shape, seed))).collect();
+    let heads = HeadCounts { encoder: Some(dimensions.encoder.heads), decoder: dimensions.decoder.map(|d| d.heads) };
+    Checkpoint::new(weights, heads).expect("the sizes describe a Whisper model")
+}
+
+/// Random values that depend only on the arguments, scaled so that activations stay near 1.
+pub fn weight(name: &str, shape: &[usize], seed: u64) -> Constant {
+    let row_len: usize = shape.iter().skip(1).product();
+    let (centre, spread) = match shape {
+        _ if name.ends_with("norm.weight") => (1.0, 0.5),
+        [] | [_] => (0.0, 0.25),
+        _ => (0.0, (3.0 / row_len as f32).sqrt()),
+    };
+    let seed = name.bytes().fold(seed, |state, byte| mix(state ^ u64::from(byte)));
+    Constant::lazy("miniature", name, shape, Noise { seed, row_len, centre, spread })
+}
+
+struct Noise {
+    seed: u64,
+    row_len: usize,
+    centre: f32,
+    spread: f32,
+}
+
+impl Leaf for Noise {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
+        for (value, index) in out.iter_mut().zip((rows.start * self.row_len) as u64..) {
+            let unit = (mix(self.seed.wrapping_add(index)) >> 48) as f32 / 32768.0 - 1.0;
+            *value = self.centre + self.spread * unit;
+        }
+        wgc_ir::round_to_f16(out);
+        Ok(())
+    }
+}
+
+/// Scrambles the bits of a counter.
+fn mix(counter: u64) -> u64 {
+    (0..3).fold(counter, |bits, _| (bits ^ bits >> 31).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}

@@ -1,0 +1,69 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a model could not be opened. Each message names the file, the cause and the next step.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The system would not open or read a file.
+    #[error("{}: cannot be read: {source}. Check the path and its permissions", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A file is cut short, breaks the rules of its format, or stands in for one that was never downloaded.
+    #[error("{}: {cause}. Download or save the model again", path.display())]
+    #[non_exhaustive]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The input may be sound, but wgc does not read it: another format or architecture, or a size past a limit.
+    #[error("{}: {reason}", path.display())]
+    #[non_exhaustive]
+    Unsupported {
+        /// The file or folder.
+        path: PathBuf,
+        /// Why it is refused, and what to give instead.
+        reason: String,
+    },
+    /// The tensors are not those of one whole Whisper model.
+    #[error("{}: {source}", path.display())]
+    #[non_exhaustive]
+    Model {
+        /// The file that holds or lists the tensors.
+        path: PathBuf,
+        /// What is missing or does not fit.
+        source: wgc_whisper::Error,
+    },
+    /// The input is an adapter, and the caller could not supply its base model.
+    #[error("{}: this adapter needs its base model: {source}", path.display())]
+    #[non_exhaustive]
+    Base {
+        /// The adapter's weights.
+        path: PathBuf,
+        /// The caller's error.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { path: path.into(), source }
+    }
+
+    pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn unsupported(path: &Path, reason: impl ToString) -> Self {
+        Self::Unsupported { path: path.into(), reason: reason.to_string() }
+    }
+}

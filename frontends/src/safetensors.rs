@@ -1,0 +1,36 @@
+//! safetensors: the length of a JSON index, the index, and the data.
+
+use std::sync::Arc;
+
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+
+use crate::contents::Contents;
+use crate::error::Result;
+use crate::file::InputFile;
+use crate::limits;
+use crate::stored::{Encoding, Run, unread_type};
+
+const LENGTH_BYTES: usize = size_of::<u64>();
+
+pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
+    let length = bytemuck::pod_read_unaligned(&file.bytes(0, LENGTH_BYTES, "its header")?);
+    let length = limits::HEADER_BYTES.check(&file.path, length)?;
+    let index: Metadata = serde_json::from_slice(&file.bytes(LENGTH_BYTES as u64, length, "its header")?)
+        .map_err(|error| file.damaged(format!("its safetensors header is malformed: {error}")))?;
+    let data = (LENGTH_BYTES + length) as u64;
+    file.require(data, index.data_len() as u64, "its last tensor")?;
+
+    let mut contents = Contents::new("safetensors", &file.path);
+    for (name, tensor) in index.tensors() {
+        let run = |encoding| Run { file: file.clone(), offset: data + tensor.data_offsets.0 as u64, encoding };
+        let entry = match tensor.dtype {
+            Dtype::F32 => run(Encoding::F32).tensor(&name, &tensor.shape)?,
+            Dtype::F16 => run(Encoding::F16).tensor(&name, &tensor.shape)?,
+            Dtype::BF16 => run(Encoding::Bf16).tensor(&name, &tensor.shape)?,
+            other => Err(unread_type(other)),
+        };
+        contents.insert(name, entry)?;
+    }
+    Ok(contents)
+}

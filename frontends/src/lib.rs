@@ -7,6 +7,7 @@ mod limits;
 mod names;
 mod safetensors;
 mod stored;
+mod vocabulary;
 
 use std::path::{Path, PathBuf};
 
@@ -36,5 +37,5 @@ pub fn open(path: &Path, _base: &mut FindBase) -> Result<Checkpoint, Error> {
     let mut contents = safetensors::read(&file::InputFile::open(&weights)?)?;
     let side_files = SIDE_FILES.iter().map(|name| weights.with_file_name(name));
     contents.provenance.side_files = side_files.filter(|path| path.is_file()).collect();
-    contents.into_checkpoint()
+    contents.into_checkpoint().map(vocabulary::attach)
 }

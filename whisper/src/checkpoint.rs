@@ -1,11 +1,17 @@
 use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use wgc_ir::Constant;
 
+use crate::vocabulary::Vocabulary;
 use crate::{Dimensions, Error, HeadCounts, Provenance};
 
 /// The output matrix of a model that does not share it with the token embedding.
 const UNTIED_OUTPUT: &str = "proj_out.weight";
+
+/// A vocabulary that is loaded at its first use, or the reason why it could not be.
+type LazyVocabulary = LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>;
+type Loaded = Result<Vocabulary, String>;
 
 /// A whole Whisper model whose weights have not been read yet. Cloning is cheap.
 ///
@@ -14,6 +20,7 @@ const UNTIED_OUTPUT: &str = "proj_out.weight";
 pub struct Checkpoint {
     dimensions: Dimensions,
     weights: BTreeMap<String, Constant>,
+    vocabulary: Arc<LazyVocabulary>,
     provenance: Provenance,
 }
 
@@ -42,7 +49,10 @@ impl Checkpoint {
                 "tensor {extra} is no part of Whisper, and leaving it out could change the model. \
                  Merge it into the weights, or remove it"
             ))),
-            None => Ok(Self { dimensions, weights: checked, provenance: Provenance::default() }),
+            None => {
+                let vocabulary = defer(dimensions.vocabulary, Vocabulary::standard);
+                Ok(Self { dimensions, weights: checked, vocabulary, provenance: Provenance::default() })
+            }
         }
     }
 
@@ -50,6 +60,17 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn with_provenance(self, provenance: Provenance) -> Self {
         Self { provenance, ..self }
+    }
+
+    /// Replaces the standard vocabulary. `load` gets the number of tokens, and runs only if they are needed.
+    #[doc(hidden)]
+    pub fn with_vocabulary(self, load: impl FnOnce(usize) -> Result<Vocabulary, Error> + Send + 'static) -> Self {
+        Self { vocabulary: defer(self.dimensions.vocabulary, load), ..self }
+    }
+
+    /// The tokens: those that came with the model, or else the standard ones for its size. The first call reads them.
+    pub fn vocabulary(&self) -> Result<&Vocabulary, Error> {
+        LazyLock::force(&self.vocabulary).as_ref().map_err(|reason| Error::SideFile(reason.clone()))
     }
 
     /// Where the checkpoint came from.
@@ -85,4 +106,11 @@ impl Checkpoint {
         shortened.dimensions.encoder.positions = positions;
         Some(shortened)
     }
+}
+
+fn defer(size: usize, load: impl FnOnce(usize) -> Result<Vocabulary, Error> + Send + 'static) -> Arc<LazyVocabulary> {
+    Arc::new(LazyLock::new(Box::new(move || match size {
+        0 => Err("an encoder alone has no vocabulary. Use the whole model".into()),
+        _ => load(size).map_err(|error| error.to_string()),
+    })))
 }

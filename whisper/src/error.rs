@@ -18,6 +18,9 @@ pub enum Error {
         /// The shape that would fit.
         expected: String,
     },
+    /// The tokenizer or a config is unreadable, absent where it is needed, or another model's.
+    #[error("{0}")]
+    SideFile(String),
     /// The model is whole, but not one that wgc can compile.
     #[error("{0}")]
     Unsupported(String),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use wgc_ir::{Constant, Leaf, LeafError};
 
+use crate::vocabulary::Vocabulary;
 use crate::{Checkpoint, Dimensions, HeadCounts, Stack};
 
 /// Small sizes that all differ, so that a mixed-up axis shows. Heads are 64 wide, so no config is needed.
@@ -20,7 +21,7 @@ pub fn dimensions() -> Dimensions {
 pub fn checkpoint(dimensions: Dimensions, seed: u64) -> Checkpoint {
     let weights = dimensions.tensors().map(|(name, shape)| (name.clone(), weight(&name, &shape, seed))).collect();
     let heads = HeadCounts { encoder: Some(dimensions.encoder.heads), decoder: dimensions.decoder.map(|d| d.heads) };
-    Checkpoint::new(weights, heads).expect("the sizes describe a Whisper model")
+    Checkpoint::new(weights, heads).expect("the sizes describe a Whisper model").with_vocabulary(Vocabulary::miniature)
 }
 
 /// Random values that depend only on the arguments, scaled so that activations stay near 1.

@@ -1,0 +1,105 @@
+//! Gives a checkpoint the tokenizer that lies beside its weights.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use wgc_codecs::huggingface::{self, Tokenizer};
+use wgc_whisper::vocabulary::{Token, TokenKind, Vocabulary};
+use wgc_whisper::{Checkpoint, Error, Provenance};
+
+/// Arranges for the tokenizer among the checkpoint's side files, if there is one, to be read when it is needed.
+pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
+    let files = checkpoint.provenance().clone();
+    let Some(path) = files.side_file("tokenizer.json").or(files.side_file("vocab.json")).map(Path::to_owned) else {
+        return checkpoint;
+    };
+    checkpoint.with_vocabulary(move |size| {
+        let tokenizer = read(&path, &files).map_err(|error| Error::SideFile(error.to_string()))?;
+        fit(tokenizer, size).map_err(|error| Error::SideFile(format!("{}: {error}", path.display())))
+    })
+}
+
+/// The part of `tokenizer_config.json` that tells which of `added_tokens.json` are special.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TokenizerConfig {
+    added_tokens_decoder: BTreeMap<usize, AddedTokenFlags>,
+}
+
+#[derive(Deserialize)]
+struct AddedTokenFlags {
+    special: Option<bool>,
+}
+
+fn read(path: &Path, files: &Provenance) -> Result<Tokenizer, huggingface::Error> {
+    if path.ends_with("tokenizer.json") {
+        return Tokenizer::read(path);
+    }
+    let mut tokenizer =
+        Tokenizer::read_parts(path, files.side_file("added_tokens.json"), files.side_file("merges.txt"))?;
+    let config: TokenizerConfig =
+        files.side_file("tokenizer_config.json").map(huggingface::read_json).transpose()?.unwrap_or_default();
+    for token in &mut tokenizer.added {
+        token.special = config.added_tokens_decoder.get(&token.id).and_then(|flags| flags.special);
+    }
+    Ok(tokenizer)
+}
+
+fn fit(Tokenizer { vocabulary, added, merges }: Tokenizer, size: usize) -> Result<Vocabulary, Error> {
+    let ordinary = vocabulary.into_iter().map(|(id, bytes)| (id, Token::new(bytes, TokenKind::Ordinary)));
+    // The first multilingual tokenizers list the table's one empty token again, as a special one.
+    let added = added.into_iter().filter(|token| !token.content.is_empty()).map(|token| {
+        let kind = if token.special == Some(true) { TokenKind::Special } else { TokenKind::Added };
+        (token.id, Token::new(token.content, kind))
+    });
+    Vocabulary::from_listed(ordinary.chain(added).collect(), merges, size)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use wgc_whisper::miniature;
+
+    use super::*;
+
+    /// The vocabulary of a model of 7 tokens that has these side files.
+    fn load(files: &[(&str, Value)]) -> Result<Vocabulary, Error> {
+        let (folder, mut provenance) = (tempfile::tempdir().unwrap(), Provenance::default());
+        for (name, content) in files {
+            std::fs::write(folder.path().join(name), content.to_string()).unwrap();
+            provenance.side_files.push(folder.path().join(name));
+        }
+        let mut dimensions = miniature::dimensions();
+        dimensions.vocabulary = 7;
+        attach(miniature::checkpoint(dimensions, 0).with_provenance(provenance)).vocabulary().cloned()
+    }
+
+    #[test]
+    fn both_layouts_give_the_same_vocabulary() {
+        let table = json!({"Ġ": 0, "a": 1, "Ġa": 2, "<|endoftext|>": 3});
+        let added = json!([
+            {"id": 4, "content": "<|startoftranscript|>", "special": true},
+            {"id": 5, "content": "<|notimestamps|>", "special": true},
+            {"id": 6, "content": "[noise]", "special": true},
+        ]);
+        let whole = load(&[("tokenizer.json", json!({"added_tokens": added, "model": {"vocab": table}}))]).unwrap();
+        let parts = load(&[
+            ("vocab.json", table),
+            ("added_tokens.json", json!({"<|startoftranscript|>": 4, "<|notimestamps|>": 5, "[noise]": 6})),
+            ("tokenizer_config.json", json!({"added_tokens_decoder": {"6": {"special": true}}})),
+        ])
+        .unwrap();
+        assert_eq!(whole.tokens(), parts.tokens());
+        assert_eq!(parts.decode(&[4, 5, 2, 6, 1, 3]), " aa");
+        assert_eq!(parts.merges(), [(b" ".to_vec(), b"a".to_vec())]);
+    }
+
+    #[test]
+    fn a_bad_tokenizer_is_named_and_not_replaced() {
+        for content in [json!([]), json!({"model": {"vocab": {"a": 0}}})] {
+            let message = load(&[("tokenizer.json", content)]).err().unwrap().to_string();
+            assert!(message.contains("tokenizer.json: "), "{message}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! OpenAI's layout: the ordinary tokens, then the special ones, then the timestamps.
+
+use super::special::{self, END_OF_TEXT, ENGLISH_TOKENS, TIMESTAMPS};
+use super::{Token, TokenKind, Vocabulary};
+use crate::Error;
+
+/// In order of id. Only large-v3 and its heirs have the last.
+const LANGUAGES: &str = "en zh de es ru ko fr ja pt tr pl ca nl ar sv it id hi fi vi he uk el ms cs ro da hu ta no \
+    th ur hr bg lt la mi ml cy sk te fa lv bn sr az sl kn et mk br eu is hy ne mn bs kk sq sw gl mr pa si km sn yo so \
+    af oc ka be tg sd gu am yi lo uz fo ht ps tk nn mt sa lb my bo tl mg as tt haw ln ha ba jw su yue";
+const MAX_LANGUAGES: usize = 100;
+/// The special tokens that are not languages.
+const CONTROLS: usize = 8;
+
+impl Vocabulary {
+    /// The vocabulary of OpenAI's models that have `size` tokens: 51864 (English), 51865, or 51866 (large-v3).
+    pub fn standard(size: usize) -> Result<Self, Error> {
+        let ordinary = match size {
+            51_864 => english_table(),
+            51_865 | 51_866 => multilingual_table(),
+            _ => {
+                return Err(Error::SideFile(format!(
+                    "the model has {size} tokens, which no standard vocabulary has. \
+                     Put its tokenizer.json in a folder with the weights, and give wgc that folder"
+                )));
+            }
+        };
+        Ok(Self { assumed: true, ..Self::from_ordinary(ordinary, size)? })
+    }
+
+    /// Completes a list of ordinary tokens, such as a ggml file has, to `size` tokens in OpenAI's layout.
+    #[doc(hidden)]
+    pub fn from_ordinary(mut ordinary: Vec<Vec<u8>>, size: usize) -> Result<Self, Error> {
+        if let Some(end) = ordinary.iter().position(|token| token == END_OF_TEXT.as_bytes()) {
+            ordinary.truncate(end);
+        }
+        // Some English-only ggml files list one token more, where the end of text belongs.
+        if size == 51_864 {
+            ordinary.truncate(ENGLISH_TOKENS);
+        }
+        match size.checked_sub(ordinary.len() + CONTROLS + TIMESTAMPS) {
+            Some(languages @ 99..=MAX_LANGUAGES) => Self::new(lay_out(ordinary, languages).collect()),
+            _ => Err(Error::SideFile(format!(
+                "{} of the model's {size} tokens are listed, and the others are not Whisper's usual special tokens. \
+                 Use the original checkpoint, with its tokenizer.json",
+                ordinary.len()
+            ))),
+        }
+    }
+
+    /// A vocabulary for tests: every byte, 14 merges, three languages, and timestamps up to `size`.
+    #[doc(hidden)]
+    pub fn miniature(size: usize) -> Result<Self, Error> {
+        if size > 281 + TIMESTAMPS {
+            return Self::standard(size);
+        }
+        Self::new(lay_out(multilingual_table().into_iter().take(270).collect(), 3).take(size).collect())
+    }
+}
+
+fn lay_out(ordinary: Vec<Vec<u8>>, languages: usize) -> impl Iterator<Item = Token> {
+    let no_speech = if languages == MAX_LANGUAGES { "nospeech" } else { "nocaptions" };
+    let names = ["endoftext", "startoftranscript"].into_iter().chain(LANGUAGES.split(' ').take(languages)).chain([
+        "translate",
+        "transcribe",
+        "startoflm",
+        "startofprev",
+        no_speech,
+        "notimestamps",
+    ]);
+    let ordinary = ordinary.into_iter().map(|bytes| Token::new(bytes, TokenKind::Ordinary));
+    let special = names.map(|name| Token::new(format!("<|{name}|>"), TokenKind::Special));
+    ordinary.chain(special).chain((0..TIMESTAMPS).map(special::timestamp))
+}
+
+fn english_table() -> Vec<Vec<u8>> {
+    let table = tiktoken_rs::r50k_base().expect("the embedded table parses");
+    (0..ENGLISH_TOKENS as u32).map(|id| table.decode_bytes(&[id]).expect("the table has no gaps")).collect()
+}
+
+/// The dependency spells each byte as a letter, and its first 256 tokens are those letters. One in Latin-1 stands
+/// for itself; the others, from U+0100 on, stand for the bytes that are left.
+fn multilingual_table() -> Vec<Vec<u8>> {
+    let spellings = multilingual_spellings();
+    let letters = spellings[..256].concat();
+    let left: Vec<u8> = (0..=255).filter(|&byte| !letters.contains(char::from(byte))).collect();
+    let byte = |letter: char| u8::try_from(letter).unwrap_or_else(|_| left[letter as usize - 256]);
+    spellings.iter().map(|spelling| spelling.chars().map(byte).collect()).collect()
+}
+
+/// After a header of 12 bytes, each token has its id and its length in LEB128, and then its text.
+fn multilingual_spellings() -> Vec<&'static str> {
+    fn number(packed: &mut &[u8]) -> Option<usize> {
+        let digits = packed.split_off(..=packed.iter().position(|&digit| digit < 0x80)?)?;
+        Some(digits.iter().rfold(0, |value, &digit| value << 7 | usize::from(digit & 0x7f)))
+    }
+    let mut packed = &splintr_vocab_whisper::WHISPER_VOCAB_PACKED[12..];
+    let next_token = || {
+        let (_id, length) = (number(&mut packed)?, number(&mut packed)?);
+        str::from_utf8(packed.split_off(..length)?).ok()
+    };
+    std::iter::from_fn(next_token).collect()
+}

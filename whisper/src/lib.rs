@@ -4,11 +4,13 @@ mod checkpoint;
 mod error;
 pub mod mel;
 pub mod miniature;
+mod network;
 mod provenance;
 mod shapes;
 pub mod vocabulary;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
+pub use network::{Decoded, Decoding};
 pub use provenance::Provenance;
 pub use shapes::{Dimensions, HeadCounts, Stack};

@@ -1,1 +1,3 @@
 //! wgc.
+
+mod side_files;

@@ -142,7 +142,7 @@ impl AddedToken {
 
 impl Pipeline {
     /// GPT-2's steps, with the tokens of `prefix` put before each text and `end` after it.
-    pub fn byte_level(prefix: &[&AddedToken], end: &AddedToken) -> Self {
+    pub fn byte_level(prefix: &[AddedToken], end: &AddedToken) -> Self {
         let byte_level = |prefix_space: bool| {
             json!({
                 "type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": true, "use_regex": true,
@@ -158,7 +158,7 @@ impl Pipeline {
         let describe = |&AddedToken { id, ref content, .. }: &AddedToken| {
             (content.clone(), json!({"id": content, "ids": [id], "tokens": [content]}))
         };
-        let tokens: BTreeMap<_, _> = prefix.iter().copied().chain([end]).map(describe).collect();
+        let tokens: BTreeMap<_, _> = prefix.iter().chain([end]).map(describe).collect();
         let post_processor = json!({
             "type": "TemplateProcessing",
             "single": template(&["A"]),

@@ -1,0 +1,169 @@
+//! How each op is spelled in ONNX.
+
+use wgc_ir::{Binary, Constant, DType, Dim, Encoding, Node, Op, Reduction, Result, Unary, Value};
+
+use super::MICROSOFT;
+use super::graph::{GraphWriter, element_type, float, int, ints, text};
+use crate::{cannot_express, reshape};
+
+impl GraphWriter<'_> {
+    /// Writes a node and returns the names of its results, or none if its readers will write it.
+    pub(super) fn translate(&mut self, node: &Node) -> Result<Vec<String>> {
+        match node.op {
+            Op::Constant(_) | Op::Dequantize(Encoding::Grouped) => return Ok(Vec::new()),
+            Op::Linear => return Ok(vec![self.linear(node)?]),
+            Op::Dequantize(Encoding::Affine) => return Ok(vec![self.dequantize(node)?]),
+            _ => {}
+        }
+        let mut inputs = self.names_of(&node.operands)?;
+        let result = self.module.type_of(node.results[0]);
+        let (op, attributes) = match node.op {
+            Op::Range { ref start, ref length, dtype } => return Ok(vec![self.range(start, length, dtype)?]),
+            Op::Scatter { axis } => return Ok(vec![self.scatter(node, inputs, axis)?]),
+            Op::Cast(dtype) => ("Cast", vec![int("to", element_type(dtype)? as usize)]),
+            Op::Reshape(ref shape) => {
+                inputs.push(self.target_shape(&self.module.type_of(node.operands[0]).shape, shape)?);
+                ("Reshape", vec![])
+            }
+            Op::Transpose(ref order) => ("Transpose", vec![ints("perm", order)]),
+            Op::Split { axis, ref sizes } => {
+                inputs.push(self.integers(&[sizes.len()], sizes.iter().map(|&size| size as i64))?);
+                ("Split", vec![int("axis", axis)])
+            }
+            Op::Concat { axis } => ("Concat", vec![int("axis", axis)]),
+            Op::ReflectPad { before, after } => {
+                let zeros = vec![0; result.rank() - 1];
+                let pads = [&zeros[..], &[before as i64], &zeros, &[after as i64]].concat();
+                inputs.push(self.integers(&[pads.len()], pads)?);
+                ("Pad", vec![text("mode", "reflect")])
+            }
+            Op::Gather => ("Gather", vec![]),
+            Op::Unary(Unary::Erf) => ("Erf", vec![]),
+            Op::Unary(Unary::Log) => ("Log", vec![]),
+            Op::Unary(Unary::Sqrt) => ("Sqrt", vec![]),
+            Op::Binary(Binary::Add) => ("Add", vec![]),
+            Op::Binary(Binary::Sub) => ("Sub", vec![]),
+            Op::Binary(Binary::Mul) => ("Mul", vec![]),
+            Op::Binary(Binary::Div) => ("Div", vec![]),
+            Op::Binary(Binary::Max) => ("Max", vec![]),
+            Op::Binary(Binary::Min) => ("Min", vec![]),
+            Op::Binary(Binary::Equal) => ("Equal", vec![]),
+            Op::Binary(Binary::LessEqual) => ("LessOrEqual", vec![]),
+            Op::Select => ("Where", vec![]),
+            Op::Reduce { kind: Reduction::Max, axis } => ("ReduceMax", vec![ints("axes", &[axis])]),
+            Op::Reduce { kind: Reduction::Mean, axis } => ("ReduceMean", vec![ints("axes", &[axis])]),
+            Op::Softmax { axis } => ("Softmax", vec![int("axis", axis)]),
+            Op::MatMul => ("MatMul", vec![]),
+            Op::Conv { stride, padding } if result.rank() == 3 => {
+                ("Conv", vec![ints("strides", &[stride]), ints("pads", &[padding, padding])])
+            }
+            Op::Conv { stride, padding } => {
+                ("Conv", vec![ints("strides", &[1, stride]), ints("pads", &[0, padding, 0, padding])])
+            }
+            Op::LayerNorm { axis, epsilon } => {
+                if inputs.len() == 1 {
+                    let width = result.shape[axis].offset();
+                    inputs.push(self.initializer(&Constant::literal(result.dtype, &[width], vec![1.0; width])?)?);
+                }
+                ("LayerNormalization", vec![int("axis", axis), float("epsilon", epsilon)])
+            }
+            ref op => return Err(cannot_express("ONNX", op)),
+        };
+        Ok(self.add_node(op, &inputs, attributes, node.results.len()).output.clone())
+    }
+
+    fn names_of(&mut self, values: &[Value]) -> Result<Vec<String>> {
+        values.iter().map(|&value| self.name_of(value)).collect()
+    }
+
+    fn target_shape(&mut self, from: &[Dim], to: &[Dim]) -> Result<String> {
+        match reshape::pattern(from, to) {
+            Some(pattern) => self.integers(&[pattern.len()], pattern),
+            None => self.lengths(to),
+        }
+    }
+
+    fn cast(&mut self, x: String, from: DType, to: DType) -> Result<String> {
+        Ok(if from == to { x } else { self.node("Cast", &[x], [int("to", element_type(to)? as usize)]) })
+    }
+
+    /// `Gemm` reads the weight as it is stored, so nothing is transposed and a tied embedding is stored once.
+    fn linear(&mut self, node: &Node) -> Result<String> {
+        let module = self.module;
+        if let Some(Node { op: Op::Dequantize(Encoding::Grouped), operands, .. }) = module.producer(node.operands[1]) {
+            return self.four_bit_linear(node, operands);
+        }
+        let mut inputs = self.names_of(&node.operands)?;
+        let width = module.type_of(node.operands[1]).shape[1].offset();
+        let matrix = self.integers(&[2], [-1, width as i64])?;
+        inputs[0] = self.node("Reshape", &[inputs[0].clone(), matrix], []);
+        let product = self.node("Gemm", &inputs, [int("transB", 1)]);
+        let shape = self.target_shape(&[], &module.type_of(node.results[0]).shape)?;
+        Ok(self.node("Reshape", &[product, shape], []))
+    }
+
+    fn four_bit_linear(&mut self, node: &Node, parts: &[Value]) -> Result<String> {
+        let (codes, scales) = (self.constant(parts[0])?, self.constant(parts[1])?);
+        let (outputs, width, groups) = (codes.row_count(), codes.row_len(), scales.row_len());
+        let inputs = [
+            self.name_of(node.operands[0])?,
+            self.nibble_initializer(&codes, groups),
+            self.initializer(&scales.reshape(&[outputs * groups])?)?,
+        ];
+        let sizes = vec![int("K", width), int("N", outputs), int("bits", 4), int("block_size", width / groups)];
+        let product = self.add_node("MatMulNBits", &inputs, sizes, 1);
+        product.domain = MICROSOFT.into();
+        let product = product.output[0].clone();
+        Ok(self
+            .names_of(&node.operands[2..])?
+            .into_iter()
+            .fold(product, |sum, bias| self.node("Add", &[sum, bias], [])))
+    }
+
+    /// Before opset 19, `DequantizeLinear` gives f32 only.
+    fn dequantize(&mut self, node: &Node) -> Result<String> {
+        let scales = self.constant(node.operands[1])?;
+        let inputs = [
+            self.name_of(node.operands[0])?,
+            self.initializer(&scales.cast(DType::F32))?,
+            self.name_of(node.operands[2])?,
+        ];
+        let weights = self.node("DequantizeLinear", &inputs, [int("axis", 0)]);
+        self.cast(weights, DType::F32, scales.dtype())
+    }
+
+    fn constant(&self, value: Value) -> Result<Constant> {
+        self.module.as_constant(value).cloned().ok_or_else(|| cannot_express("ONNX", "computed quantization scales"))
+    }
+
+    fn range(&mut self, start: &Dim, length: &Dim, dtype: DType) -> Result<String> {
+        let mut inputs = Vec::new();
+        for bound in [start.clone(), start.clone() + length, Dim::from(1)] {
+            inputs.push(match bound.fixed() {
+                Some(number) => self.integers(&[], [number as i64])?,
+                None => {
+                    let vector = [self.lengths(&[bound])?, self.integers(&[1], [0])?];
+                    self.node("Squeeze", &vector, [])
+                }
+            });
+        }
+        let indices = self.node("Range", &inputs, []);
+        self.cast(indices, DType::I64, dtype)
+    }
+
+    /// `ScatterND` wants the coordinates of each slice: constants for the axes before `axis`, then the position.
+    fn scatter(&mut self, node: &Node, inputs: Vec<String>, axis: usize) -> Result<String> {
+        let slice = self.module.type_of(node.operands[1]).fixed_shape();
+        let leading = slice.ok_or_else(|| cannot_express("ONNX", "a scatter into a symbolic shape"))?[..=axis].to_vec();
+        let coordinate =
+            |index: usize, along: usize| index / leading[along + 1..].iter().product::<usize>() % leading[along];
+        let corners = (0..leading.iter().product())
+            .flat_map(|index| (0..=axis).map(move |along| coordinate(index, along) as i64));
+        let corners = self.integers(&[&leading[..], &[axis + 1]].concat(), corners)?;
+        let direction = self.integers(&[axis + 1], (0..=axis).map(|along| i64::from(along == axis)))?;
+        let position = self.cast(inputs[2].clone(), self.module.type_of(node.operands[2]).dtype, DType::I64)?;
+        let step = self.node("Mul", &[direction, position], []);
+        let indices = self.node("Add", &[corners, step], []);
+        Ok(self.node("ScatterND", &[inputs[0].clone(), indices, inputs[1].clone()], []))
+    }
+}

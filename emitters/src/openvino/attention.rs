@@ -1,0 +1,129 @@
+//! Attention and caches in OpenVINO's idiom.
+//!
+//! The CPU plug-in fuses these chains into an in-place cache, and the NPU's rewrites them by pattern, so their exact
+//! form matters: each comment below names a rule that one of them has.
+
+use std::collections::HashMap;
+
+use wgc_ir::{Attention, Cache, Constant, DType, Dim, Mask, Node, Result, Value, shape};
+
+use super::net::{Attributes, Out, PortType};
+use super::ops::Translator;
+
+/// The most negative f16, which is what plug-ins expect in a mask.
+const HIDDEN: f32 = -65504.0;
+
+#[derive(Default)]
+pub(super) struct AttentionState {
+    /// Each cache's result, which stays `[B, H, T, D / H]`.
+    caches: HashMap<Value, Out>,
+    causal_masks: HashMap<(Value, Dim), Out>,
+    beam_indices: Option<Out>,
+}
+
+impl Translator<'_> {
+    pub(super) fn cache(&mut self, node: &Node, cache: &Cache) -> Result<()> {
+        let rows = self.module.type_of(node.operands[0]);
+        let fresh = self.split_heads(node.operands[0], cache.heads)?;
+        let mut port = self.net.type_of(fresh);
+        port.dims[2] = None;
+        // The layer must be the first number in the id, and a growing cache must say `decoder`.
+        let side = if cache.length.is_some() { "decoder" } else { "encoder" };
+        let id = format!("past_key_values.{0}.{side}.{1}present.{0}.{side}.{1}", cache.layer, cache.part);
+        let (element_type, shape) = (port.element_type(), port.shape());
+        let variable: Attributes =
+            &[("variable_id", &id), ("variable_type", &element_type), ("variable_shape", &shape)];
+
+        let table = match cache.past(&rows.shape[1]) {
+            // The initial value is computed once after each reset of the state.
+            None => self.net.add("ReadValue", variable, &[fresh], port.clone()),
+            Some(past) => {
+                let empty = shape![&rows.shape[0], cache.heads, 0, rows.shape[2].offset() / cache.heads];
+                let inputs = [self.scalar(0.0, rows.dtype), self.lengths(&empty)?];
+                let initial =
+                    self.net.add("Broadcast", &[("mode", &"numpy")], &inputs, PortType::new(rows.dtype, &empty));
+                let stored = self.net.add("ReadValue", variable, &[initial], port.clone());
+                let beams = *self
+                    .attention
+                    .beam_indices
+                    .get_or_insert_with(|| self.net.parameter("beam_idx", PortType::dynamic(Some(DType::I32), 1)));
+                let earlier = self.net.gather(stored, beams, port.clone());
+                // The past's length must come from a gathered cache: the concatenation may have only two readers.
+                if !self.symbols.contains_key(past) {
+                    let axis = self.net.index(2);
+                    self.symbols.insert(past.into(), self.net.axis_length(earlier, axis));
+                }
+                self.net.add("Concat", &[("axis", &2)], &[earlier, fresh], port.clone())
+            }
+        };
+        self.net.add("Assign", &variable[..1], &[table], port);
+        self.attention.caches.insert(node.results[0], table);
+        Ok(())
+    }
+
+    /// A cache's result as `[B, T, D]`, for a reader other than attention.
+    pub(super) fn cached_rows(&mut self, value: Value) -> Result<Out> {
+        self.merge_heads(self.attention.caches[&value], value)
+    }
+
+    pub(super) fn attend(&mut self, node: &Node, how: &Attention) -> Result<Out> {
+        let dtype = self.module.type_of(node.operands[0]).dtype;
+        let mut query = self.split_heads(node.operands[0], how.heads)?;
+        // Left to the op, the scale makes the CPU plug-in copy all the keys for every token.
+        if how.scale != 1.0 {
+            let scale = self.scalar(how.scale, dtype);
+            query = self.net.elementwise("Multiply", &[query, scale], self.net.type_of(query));
+        }
+        let (key, value) =
+            (self.split_heads(node.operands[1], how.heads)?, self.split_heads(node.operands[2], how.heads)?);
+        let mask = match (how.mask, node.operands.get(3)) {
+            (Mask::Causal, Some(&positions)) => {
+                self.causal_mask(positions, &self.module.type_of(node.operands[1]).shape[1], dtype)?
+            }
+            (_, Some(&mask)) => self.out(mask)?,
+            // Word timing reads the scores where the mask is added, so there is always one.
+            (_, None) => self.scalar(0.0, dtype),
+        };
+        let inputs = [query, key, value, mask, self.scalar(1.0, dtype)];
+        let attended =
+            self.net.add("ScaledDotProductAttention", &[("causal", &false)], &inputs, self.net.type_of(query));
+        self.merge_heads(attended, node.results[0])
+    }
+
+    /// The NPU matches a `Select` on a `Range` under three separate `Unsqueeze`s.
+    fn causal_mask(&mut self, positions: Value, keys: &Dim, dtype: DType) -> Result<Out> {
+        if let Some(&mask) = self.attention.causal_masks.get(&(positions, keys.clone())) {
+            return Ok(mask);
+        }
+        let declared = self.module.type_of(positions);
+        let (start, end) = (self.net.index(0), self.length(keys)?);
+        let slots = self.net.range(start, end, PortType::new(declared.dtype, &shape![keys]));
+        let slots = [0, 1, 2].into_iter().fold(slots, |x, axis| self.unsqueeze(x, axis));
+        let column = self.out(positions)?;
+        let column = [0, 1, 3].into_iter().fold(column, |x, axis| self.unsqueeze(x, axis));
+        let shape = shape![1, 1, &declared.shape[0], keys];
+        let is_visible = self.net.elementwise("LessEqual", &[slots, column], PortType::new(DType::Bool, &shape));
+        let inputs = [is_visible, self.scalar(0.0, dtype), self.scalar(HIDDEN, dtype)];
+        let mask = self.net.elementwise("Select", &inputs, PortType::new(dtype, &shape));
+        self.attention.causal_masks.insert((positions, keys.clone()), mask);
+        Ok(mask)
+    }
+
+    fn scalar(&mut self, number: f32, dtype: DType) -> Out {
+        self.net.constant(&Constant::scalar(number, dtype))
+    }
+
+    fn split_heads(&mut self, value: Value, heads: usize) -> Result<Out> {
+        if let Some(&table) = self.attention.caches.get(&value) {
+            return Ok(table);
+        }
+        let (rows, x) = (&self.module.type_of(value).shape, self.out(value)?);
+        let split = self.reshape(x, rows, &shape![&rows[0], &rows[1], heads, rows[2].offset() / heads])?;
+        Ok(self.transpose(split, &[0, 2, 1, 3]))
+    }
+
+    fn merge_heads(&mut self, x: Out, like: Value) -> Result<Out> {
+        let (rows, swapped) = (&self.module.type_of(like).shape, self.transpose(x, &[0, 2, 1, 3]));
+        self.reshape(swapped, rows, rows)
+    }
+}

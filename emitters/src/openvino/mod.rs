@@ -1,0 +1,58 @@
+//! OpenVINO's IR, version 11: a graph in XML and its weights in a plain binary file.
+
+mod attention;
+mod net;
+mod ops;
+mod tokenizer;
+
+use wgc_ir::{Encoding, Module, Node, Op, Result};
+
+use crate::{Emitter, Files, Unit};
+use ops::Translator;
+pub use tokenizer::BytePairTokenizer;
+
+/// Writes `STEM.xml` and `STEM.bin` for each module.
+pub struct OpenVino {
+    keeps_attention: bool,
+}
+
+impl OpenVino {
+    /// Uses only ops that OpenVINO 2023.0 has.
+    pub fn portable() -> Self {
+        Self { keeps_attention: false }
+    }
+
+    /// Keeps attention one op and makes caches the model's state, in the form that OpenVINO's plug-ins recognize.
+    /// A module whose caches grow gains the input `beam_idx`. Needs OpenVINO 2023.3.
+    pub fn stateful() -> Self {
+        Self { keeps_attention: true }
+    }
+}
+
+impl Emitter for OpenVino {
+    fn takes(&self, module: &Module, node: &Node) -> bool {
+        match &node.op {
+            Op::Attention(how) => self.keeps_attention && how.probabilities.is_empty(),
+            Op::Cache(cache) => {
+                let grows = cache.past(&module.type_of(node.operands[0]).shape[1]).is_some();
+                self.keeps_attention && (grows || cache.length.is_none())
+            }
+            Op::Dequantize(encoding) => *encoding != Encoding::Palette,
+            Op::Einsum | Op::Scatter { .. } => false,
+            _ => true,
+        }
+    }
+
+    fn emit(&self, units: &[Unit], metadata: &[(String, String)], files: &mut Files) -> Result<()> {
+        for Unit { stem, module } in units {
+            let mut net = Translator::new(module).write()?;
+            net.add_info("wgc", metadata.iter().map(|(key, value)| (key.trim_start_matches("wgc."), value.as_str())));
+            if module.nodes().iter().any(|node| matches!(node.op, Op::Cache(_))) {
+                // The CPU's default is an 8-bit cache. Scaled activations keep GPUs and NPUs within f16.
+                net.add_info("runtime_options", [("ACTIVATIONS_SCALE_FACTOR", "8.0"), ("KV_CACHE_PRECISION", "f16")]);
+            }
+            net.save(module.name(), stem, files);
+        }
+        Ok(())
+    }
+}

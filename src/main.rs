@@ -1,2 +1,5 @@
-//! wgc.
-fn main() {}
+//! The `wgc` binary.
+
+fn main() -> std::process::ExitCode {
+    wgc::cli::run(wgc::targets::all())
+}

@@ -1,0 +1,105 @@
+//! From MODEL as it was typed to a checkpoint and its NAME.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use wgc_whisper::Checkpoint;
+
+use super::arguments::ModelArguments;
+use super::{Console, Failure, Outcome};
+use crate::Error;
+
+const WEIGHT_EXTENSIONS: [&str; 7] = ["safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
+
+pub(super) struct Model {
+    pub checkpoint: Checkpoint,
+    pub identity: Identity,
+    /// If the input is a ggml file, its name without the extension.
+    pub ggml_stem: Option<String>,
+}
+
+/// The fields that every command's JSON starts with.
+#[derive(Serialize)]
+pub(super) struct Identity {
+    pub version: &'static str,
+    pub model: String,
+    pub name: String,
+    pub repository: Option<String>,
+    pub commit: Option<String>,
+}
+
+/// Where a model lies on this machine.
+struct Place {
+    path: PathBuf,
+    /// Its repository and commit, if it came from the Hub.
+    snapshot: Option<(String, String)>,
+}
+
+pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome<Model> {
+    let (typed, quiet) = (arguments.typed(), console.quiet);
+    let place = locate(&typed, arguments.revision.as_deref(), arguments.subfolder.as_deref(), quiet)?;
+    let mut is_adapter = false;
+    let mut find_base = |named: Option<&str>| {
+        is_adapter = true;
+        let base =
+            arguments.base.as_deref().or(named.map(Path::new)).ok_or("its config names none. Give it with --base")?;
+        let remedy = if arguments.base.is_some() { "" } else { ". Give the base model with --base" };
+        Ok(locate(base, None, None, quiet).map_err(|failure| format!("{failure}{remedy}"))?.path)
+    };
+    let checkpoint = wgc_frontends::open(&place.path, &mut find_base).map_err(Error::from)?;
+
+    checkpoint.provenance().warnings.iter().for_each(|warning| console.warn(warning));
+    if arguments.base.is_some() && !is_adapter {
+        console.warn("--base is ignored, since the model is not an adapter");
+    }
+    if arguments.revision.is_some() && place.snapshot.is_none() {
+        console.warn("--revision is ignored, since the model is a local path");
+    }
+    let is_ggml_file = checkpoint.provenance().container == "ggml" && typed.is_file() && arguments.name.is_none();
+    let ggml_stem = typed.file_stem().filter(|_| is_ggml_file).map(|stem| stem.to_string_lossy().into());
+    let name = arguments.name.clone().unwrap_or_else(|| name_of(&typed));
+    let (repository, commit) = place.snapshot.unzip();
+    let identity =
+        Identity { version: crate::VERSION, model: typed.to_string_lossy().into(), name, repository, commit };
+    Ok(Model { checkpoint, identity, ggml_stem })
+}
+
+/// A path that exists wins over a name on the Hub.
+fn locate(typed: &Path, revision: Option<&str>, subfolder: Option<&str>, quiet: bool) -> Outcome<Place> {
+    if typed.symlink_metadata().is_ok() {
+        return Ok(Place { path: subfolder.map_or(typed.into(), |inner| typed.join(inner)), snapshot: None });
+    }
+    _ = (revision, quiet);
+    Err(Failure::Input(format!(
+        "{}: no such file or folder. MODEL is a path, a Hub id such as openai/whisper-small, or a stock name such as small",
+        typed.display()
+    )))
+}
+
+/// The NAME that a path or a Hub id gives. Links are not followed: in the Hub's cache they lead to hashes.
+fn name_of(typed: &Path) -> String {
+    // `.` and `..` have no name until they are resolved.
+    let last_part = |path: &Path| {
+        let resolved =
+            if path.file_name().is_some() { Ok(path.into()) } else { Path::new(".").join(path).canonicalize() };
+        resolved.ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned())).unwrap_or("model".into())
+    };
+    let mut name = last_part(typed);
+    if typed.is_file() {
+        let generic =
+            ["model", "pytorch_model", "adapter_model", "encoder_model", "decoder_model", "decoder_model_merged"];
+        let first_word = name.split('.').next().unwrap_or_default();
+        let is_shard = |rest: &str| rest.strip_prefix('-').is_some_and(|rest| rest.contains("-of-"));
+        if generic.iter().filter_map(|word| first_word.strip_prefix(word)).any(|rest| rest.is_empty() || is_shard(rest))
+        {
+            name = last_part(typed.parent().unwrap_or(typed));
+        } else if let Some((stem, extension)) = name.rsplit_once('.')
+            && !stem.is_empty()
+            && WEIGHT_EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(extension))
+        {
+            name = stem.into();
+        }
+    }
+    let short = ["whisper-", "ggml-"].iter().find_map(|prefix| name.strip_prefix(prefix));
+    short.filter(|short| !short.is_empty()).unwrap_or(&name).into()
+}

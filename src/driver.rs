@@ -1,0 +1,153 @@
+//! The whole compile: plan, rewrite, emit, write.
+
+use std::path::{Path, PathBuf};
+
+use wgc_emitters::{Emitter, Files, Unit};
+use wgc_ir::{Module, Node, Port};
+use wgc_passes::{CleanUp, Lower, Note, Pass};
+use wgc_whisper::Checkpoint;
+
+use crate::{Error, Graph, Plan, Result, Settings, Target, VERSION, output};
+
+/// Compiles a model for one target. No weight is read until the result is written.
+pub fn compile(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings) -> Result<Compiled> {
+    compile_observed(checkpoint, target, settings, &mut |_| Ok(()))
+}
+
+pub(crate) fn compile_observed(
+    checkpoint: &Checkpoint,
+    target: &dyn Target,
+    settings: &Settings,
+    observe: &mut Observer,
+) -> Result<Compiled> {
+    let (checkpoint, plan) = plan(checkpoint, target, settings)?;
+    let metadata = metadata(&checkpoint, &plan);
+    let mut files = Files::default();
+    for group in &plan.groups {
+        let rewritten = |graph: &Graph| Ok(Unit::new(&graph.stem, rewrite(graph, &*group.emitter, observe)?));
+        let units = group.graphs.iter().map(rewritten).collect::<Result<Vec<_>>>()?;
+        group.emitter.emit(&units, &metadata, &mut files)?;
+    }
+    files.extend(plan.files.clone());
+    Ok(Compiled { checkpoint, plan, files })
+}
+
+/// Runs a graph's passes, then lowers it to what the emitter takes. Each result is verified as it is built.
+pub(crate) fn rewrite(graph: &Graph, emitter: &dyn Emitter, observe: &mut Observer) -> Result<Module> {
+    let lower = Lower(|module: &Module, node: &Node| emitter.takes(module, node));
+    let mut module = graph.module.clone();
+    observe(&Step { graph, pass: "build", module: &module, notes: &[] })?;
+    for pass in graph.passes.iter().map(|pass| &**pass).chain([&lower as &dyn Pass, &CleanUp]) {
+        let mut notes = Vec::new();
+        let rewritten = pass.run(&module, &mut notes).and_then(|after| check_signature(&module, after));
+        module = rewritten.map_err(|source| Error::Pass {
+            pass: pass.name().into(),
+            module: module.name().into(),
+            source,
+        })?;
+        observe(&Step { graph, pass: pass.name(), module: &module, notes: &notes })?;
+    }
+    Ok(module)
+}
+
+/// One graph after one pass.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line looks at steps"))]
+pub(crate) struct Step<'a> {
+    pub graph: &'a Graph,
+    pub pass: &'a str,
+    pub module: &'a Module,
+    pub notes: &'a [Note],
+}
+
+pub(crate) type Observer<'a> = dyn FnMut(&Step) -> Result<()> + 'a;
+
+/// The target's plan, and the checkpoint with the window that the plan is for.
+pub(crate) fn plan(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings) -> Result<(Checkpoint, Plan)> {
+    check_settings(target, settings)?;
+    let full = checkpoint.dimensions().encoder.positions;
+    let positions = settings.audio_ctx.unwrap_or(full);
+    let checkpoint = checkpoint.with_audio_positions(positions).ok_or_else(|| {
+        Error::Refused(format!(
+            "--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"
+        ))
+    })?;
+    let lacks_decoder = checkpoint.dimensions().decoder.is_none() && !settings.encoder_only;
+    let audio_ctx = settings.audio_ctx.filter(|&positions| positions < full);
+    let settings = Settings { encoder_only: settings.encoder_only || lacks_decoder, audio_ctx, ..settings.clone() };
+    let mut plan = target.plan(&checkpoint, &settings)?;
+    if lacks_decoder {
+        plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
+    }
+    Ok((checkpoint, plan))
+}
+
+fn check_settings(target: &dyn Target, settings: &Settings) -> Result<()> {
+    let is_unfit = |name: &&String| name.is_empty() || name.contains(|c: char| c == '/' || c == '\\' || c.is_control());
+    if let Some(name) = [&settings.name].into_iter().chain(&settings.ggml_stem).find(is_unfit) {
+        return Err(Error::Settings(format!("{name:?} cannot be part of a file's name. Give another with --name")));
+    }
+    match settings.quantization.as_deref() {
+        Some(mode) if !target.quantizations().contains(&mode) => Err(Error::Settings(format!(
+            "{} has no quantization {mode}, only {:?}",
+            target.format(),
+            target.quantizations()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn check_signature(before: &Module, after: Module) -> wgc_ir::Result<Module> {
+    let signature = |module: &Module| {
+        let list = |ports: &[Port]| {
+            ports.iter().map(|port| format!("{}: {}", port.name, module.type_of(port.value))).collect::<Vec<_>>()
+        };
+        format!("({}) -> ({})", list(module.inputs()).join(", "), list(module.outputs()).join(", "))
+    };
+    match (signature(before), signature(&after)) {
+        (old, new) if old == new => Ok(after),
+        (old, new) => Err(wgc_ir::Error::Malformed(format!("it changed the signature from {old} to {new}"))),
+    }
+}
+
+/// What an artifact records of its making. It names no path and no other target, so equal weights give equal bytes.
+fn metadata(checkpoint: &Checkpoint, plan: &Plan) -> Vec<(String, String)> {
+    let version = ("version", VERSION.to_owned());
+    let window = ("audio_ctx", checkpoint.dimensions().encoder.positions.to_string());
+    [version, window]
+        .into_iter()
+        .chain(plan.recipe.entries())
+        .map(|(key, value)| (format!("wgc.{key}"), value))
+        .collect()
+}
+
+/// A model that is ready to be written. It holds the layout of the files, and none of the weights.
+pub struct Compiled {
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) plan: Plan,
+    pub(crate) files: Files,
+}
+
+impl Compiled {
+    /// The files. Their sizes are known, and their bytes can be computed block by block.
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// How to use the files.
+    pub fn usage(&self) -> &str {
+        &self.plan.usage
+    }
+
+    /// What the user should know about this output.
+    pub fn warnings(&self) -> &[String] {
+        &self.plan.warnings
+    }
+
+    /// Writes the files into a folder, on all cores, and returns the paths of the folder's new entries.
+    ///
+    /// They are written aside and moved into place when whole, so an error leaves the folder as it was.
+    /// The model's own files are never replaced.
+    pub fn write(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        output::write(&self.files, folder.as_ref(), self.checkpoint.provenance(), &|_| Ok(()))
+    }
+}

@@ -1,0 +1,74 @@
+//! OpenVINO for GenAI's `WhisperPipeline`: the encoder, a stateful decoder, and the tokenizer as two more models.
+
+use wgc_emitters::{BytePairTokenizer, Files, OpenVino};
+use wgc_ir::{DType, Dim, Layout, shape};
+use wgc_whisper::vocabulary::{Token, Vocabulary};
+use wgc_whisper::{Checkpoint, Decoding};
+
+use super::{openvino, require_whole_seconds};
+use crate::{Graph, Plan, Result, Settings, Signal, Signature, Target};
+
+/// `-o openvino --for genai`
+pub struct OpenVinoGenAi;
+
+impl Target for OpenVinoGenAi {
+    fn format(&self) -> &str {
+        "openvino"
+    }
+
+    fn consumer(&self) -> &str {
+        "genai"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        openvino::QUANTIZATIONS
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        require_whole_seconds("OpenVINO GenAI", settings)?;
+        let usage = "In Python, with CPU, GPU or NPU as the device and 16 kHz samples:\n  \
+                     openvino_genai.WhisperPipeline(folder, \"CPU\").generate(samples)";
+        let mut plan = Plan::new(openvino::recipe(settings), usage);
+        // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
+        let ports = ["input_features", "last_hidden_state"];
+        plan.add(
+            OpenVino::stateful(),
+            [Graph::encoder(checkpoint, "openvino_encoder_model", ports, Dim::symbol("batch"))?],
+        );
+        if !settings.encoder_only {
+            plan.add(OpenVino::stateful(), [decoder(checkpoint)?]);
+            add_tokenizers(checkpoint.vocabulary()?, &mut plan.files);
+            plan.add_side_files(checkpoint)?;
+        }
+        Ok(plan)
+    }
+}
+
+fn decoder(checkpoint: &Checkpoint) -> Result<Graph> {
+    let [batch, fresh, past, frames] = ["batch", "sequence", "past", "frames"].map(Dim::symbol);
+    let mut signature = Signature::new("decoder", checkpoint, &batch);
+    let tokens = signature.take("input_ids", DType::I64, shape![&batch, &fresh], Signal::Tokens)?;
+    let audio_shape = shape![batch, frames, checkpoint.dimensions().width];
+    let audio = signature.take("encoder_hidden_states", DType::F32, audio_shape, Signal::Audio(Layout::Rows))?;
+    let positions = signature.take("cache_position", DType::I64, shape![&fresh], Signal::FirstThen(0.0, 0.0))?;
+    let mut run = Decoding::new(tokens, positions, audio);
+    run.cache_length = Some(past + &fresh);
+    let decoded = checkpoint.decode(&mut signature, &run)?;
+    signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    signature.finish("openvino_decoder_model")
+}
+
+fn add_tokenizers(vocabulary: &Vocabulary, files: &mut Files) {
+    let ids = |keep: fn(&Token) -> bool| {
+        vocabulary.tokens().iter().zip(0..).filter(|(token, _)| keep(token)).map(|(_, id)| id).collect()
+    };
+    let tokenizer = BytePairTokenizer {
+        tokens: vocabulary.tokens().iter().map(|token| &token.bytes[..]).collect(),
+        merges: vocabulary.merges().iter().map(|(left, right)| (&left[..], &right[..])).collect(),
+        added: ids(Token::is_added),
+        special: ids(Token::is_special),
+        end_of_text: vocabulary.special().end_of_text as u32,
+    };
+    tokenizer.emit_encoder("openvino_tokenizer", files);
+    tokenizer.emit_decoder("openvino_detokenizer", files);
+}

@@ -1,0 +1,46 @@
+//! OpenVINO for whisper.cpp, which runs only the encoder there.
+
+use wgc_emitters::OpenVino;
+use wgc_whisper::Checkpoint;
+
+use super::whisper_cpp;
+use crate::{Graph, Plan, Precision, Recipe, Result, Settings, Target};
+
+pub(super) const QUANTIZATIONS: &[&str] = &["int8", "int4"];
+
+/// OpenVINO stores f16 and picks the arithmetic for each device itself. Folding would lose exactness and gain no speed.
+pub(super) fn recipe(settings: &Settings) -> Recipe {
+    let mut recipe = Recipe::new(settings, Precision::F16, false);
+    recipe.computes_in_f32 = true;
+    recipe
+}
+
+/// `-o openvino --for whisper.cpp`
+pub struct OpenVinoWhisperCpp;
+
+impl Target for OpenVinoWhisperCpp {
+    fn format(&self) -> &str {
+        "openvino"
+    }
+
+    fn consumer(&self) -> &str {
+        "whisper.cpp"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        QUANTIZATIONS
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        let model = whisper_cpp::model_stem(settings);
+        let usage = format!(
+            "Build whisper.cpp with -DWHISPER_OPENVINO=1, put both files beside {model}.bin (-o ggml writes one), \
+             and run, with CPU, GPU or NPU as the device:\n  {} -oved CPU",
+            whisper_cpp::command(settings)
+        );
+        let mut plan = Plan::new(recipe(settings), &usage);
+        let encoder = Graph::encoder(checkpoint, &format!("{model}-encoder-openvino"), ["mel", "output_features"], 1)?;
+        plan.add(OpenVino::portable(), [encoder]);
+        Ok(plan)
+    }
+}

@@ -1,21 +1,27 @@
-//! What a reader found in its files, and the way from there to a checkpoint.
+//! What a reader found in its files, under the names that it found.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use wgc_ir::Constant;
-use wgc_whisper::{Checkpoint, HeadCounts, Provenance};
+use wgc_whisper::{HeadCounts, Provenance};
 
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::names::{EMBEDDING, OUTPUT, Root};
-use crate::stored::Entry;
+use crate::model::Model;
+use crate::names::{self, Root};
+use crate::stored::{Entry, Stored};
+
+/// More than this many models in one file are not told apart.
+const MAX_ROOTS: usize = 16;
 
 pub(crate) struct Contents {
     /// The file that errors about the model as a whole name.
     pub(crate) path: PathBuf,
     pub(crate) tensors: BTreeMap<String, Entry>,
     pub(crate) heads: HeadCounts,
+    /// The text tokens, if the container has its own.
+    pub(crate) tokens: Option<Vec<Vec<u8>>>,
     pub(crate) provenance: Provenance,
 }
 
@@ -24,61 +30,106 @@ impl Contents {
         let mut provenance = Provenance::default();
         provenance.container = container.into();
         provenance.weight_files.push(path.into());
-        Self { path: path.into(), tensors: BTreeMap::new(), heads: HeadCounts::default(), provenance }
+        Self { path: path.into(), tensors: BTreeMap::new(), heads: HeadCounts::default(), tokens: None, provenance }
     }
 
-    pub(crate) fn insert(&mut self, name: String, entry: Entry) -> Result<()> {
-        if self.tensors.contains_key(&name) {
+    pub(crate) fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
+        if self.tensors.insert(names::unwrapped(name), entry).is_some() {
             return Err(Error::damaged(&self.path, format!("holds tensor {name} twice")));
         }
-        self.tensors.insert(name, entry);
         limits::TENSORS.check(&self.path, self.tensors.len() as u64).map(drop)
     }
 
-    pub(crate) fn into_checkpoint(mut self) -> Result<Checkpoint> {
-        let root = self.root()?;
-        let (mut weights, mut dtypes) = (BTreeMap::new(), BTreeSet::new());
-        for (stored_name, entry) in &self.tensors {
-            let Some(name) = root.weight_name(stored_name) else { continue };
-            let stored = entry.as_ref().map_err(|why| {
-                let reason = format!("tensor {stored_name} is no weight: {why}. Save the model's plain float weights");
-                Error::unsupported(&self.path, reason)
-            })?;
-            dtypes.insert(stored.encoding.name());
-            weights.insert(name, stored.values.clone());
+    /// Adds another part of the same model.
+    pub(crate) fn absorb(&mut self, part: Self) -> Result<()> {
+        self.heads.encoder = self.heads.encoder.or(part.heads.encoder);
+        self.heads.decoder = self.heads.decoder.or(part.heads.decoder);
+        for file in part.provenance.weight_files {
+            if !self.provenance.weight_files.contains(&file) {
+                self.provenance.weight_files.push(file);
+            }
         }
-        if let (Some(output), Some(embedding)) = (weights.get(OUTPUT), weights.get(EMBEDDING))
-            && same_values(output, embedding)
-        {
-            weights.remove(OUTPUT);
+        part.tensors.into_iter().try_for_each(|(name, entry)| self.insert(&name, entry))
+    }
+
+    pub(crate) fn warn(&mut self, warning: impl std::fmt::Display) {
+        self.provenance.warnings.push(format!("{}: {warning}", self.path.display()));
+    }
+
+    pub(crate) fn has_model(&self) -> bool {
+        !Root::find(&self.tensors).is_empty()
+    }
+
+    /// One of the tensors, now that it is known to be needed.
+    pub(crate) fn needed<'a>(&self, name: &str, entry: &'a Entry) -> Result<&'a Stored> {
+        entry.as_ref().map_err(|why| {
+            let reason = format!("tensor {name} is no weight: {why}. Save the model's plain float weights");
+            Error::unsupported(&self.path, reason)
+        })
+    }
+
+    /// Picks out Whisper's weights, and gives them the checkpoint's names.
+    pub(crate) fn into_model(mut self) -> Result<Model> {
+        let root = self.root()?;
+        let (mut weights, mut dtypes, mut outside) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for (stored_name, entry) in &self.tensors {
+            let Some(name) = root.weight_name(stored_name) else {
+                outside
+                    .extend(entry.as_ref().ok().filter(|_| stored_name.ends_with(".weight")).map(|s| (stored_name, s)));
+                continue;
+            };
+            let Stored { values, encoding } = self.needed(stored_name, entry)?;
+            if values.element_count() == 0 {
+                let reason = format!(
+                    "tensor {stored_name} is empty, as when DeepSpeed or FSDP saves without gathering the weights. \
+                     Gather them (zero_to_fp32.py, or a full state dict) and save again"
+                );
+                return Err(Error::unsupported(&self.path, reason));
+            }
+            dtypes.insert(encoding.name());
+            if weights.insert(name, values.clone()).is_some_and(|earlier| earlier != *values) {
+                return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
+            }
+        }
+        let used: std::collections::HashSet<&Constant> = weights.values().collect();
+        if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
+            self.warn(format!("layers outside Whisper, such as {name}, are left out"));
         }
         self.provenance.dtypes = dtypes.into_iter().map(String::from).collect();
-        let checkpoint =
-            Checkpoint::new(weights, self.heads).map_err(|source| Error::Model { path: self.path, source });
-        Ok(checkpoint?.with_provenance(self.provenance))
+        let Self { path, heads, tokens, provenance, .. } = self;
+        Ok(Model { path, weights, heads, tokens, provenance })
     }
 
     fn root(&self) -> Result<Root> {
-        let mut roots = Root::find(self.tensors.keys()).into_iter();
-        let reason = match (roots.next(), roots.next()) {
-            (Some(root), None) => return Ok(root),
-            (Some(one), Some(other)) => format!(
-                "holds more than one model, under `{}` and `{}`. Save the one that you want by itself",
-                one.prefix, other.prefix
-            ),
-            (None, _) => "is not a Whisper model: no tensor's name ends in encoder.conv1.weight. \
-                          Give a Whisper checkpoint"
-                .into(),
+        let refuse = |reason: &str| Err(Error::unsupported(&self.path, reason));
+        if self.tensors.keys().any(|name| name.contains(".blocks.0.mlp1.")) {
+            return refuse(&crate::sniff::other_runtime("an MLX model"));
+        }
+        let mut roots = Root::find(&self.tensors);
+        roots.truncate(MAX_ROOTS);
+        let weights = |root: &Root| -> BTreeMap<String, Option<&Constant>> {
+            let named = self.tensors.iter().filter_map(|(name, entry)| Some((root.weight_name(name)?, entry)));
+            named.map(|(name, entry)| (name, entry.as_ref().ok().map(|stored| &stored.values))).collect()
         };
-        Err(Error::unsupported(&self.path, reason))
+        if roots.len() > 1 {
+            roots.sort_by_cached_key(|root| weights(root).len());
+        }
+        let Some(largest) = roots.pop() else {
+            return refuse(
+                "is not a Whisper model: no tensor is named encoder.conv1.weight. Give a Whisper checkpoint",
+            );
+        };
+        // A training module may hold the model, or its encoder, under a second name.
+        let differs = |root: &&Root| {
+            let all = weights(&largest);
+            weights(root).iter().any(|(name, weight)| all.get(name) != Some(weight))
+        };
+        match roots.iter().find(differs) {
+            Some(other) => refuse(&format!(
+                "holds more than one model, under `{}` and `{}`. Save the one that you want by itself",
+                other.prefix, largest.prefix
+            )),
+            None => Ok(largest),
+        }
     }
-}
-
-/// Whether two tensors are equal. One that cannot be read differs, and fails again when it is used.
-pub(crate) fn same_values(one: &Constant, other: &Constant) -> bool {
-    let block = |tensor: &Constant, rows| tensor.rows(rows).and_then(|rows| rows.to_vec()).ok();
-    let same_block = |rows: std::ops::Range<usize>| {
-        block(one, rows.clone()).is_some_and(|values| Some(values) == block(other, rows))
-    };
-    one == other || one.shape() == other.shape() && one.blocks().all(same_block)
 }

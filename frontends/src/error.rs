@@ -45,7 +45,7 @@ pub enum Error {
     #[error("{}: this adapter needs its base model: {source}", path.display())]
     #[non_exhaustive]
     Base {
-        /// The adapter's weights.
+        /// The adapter.
         path: PathBuf,
         /// The caller's error.
         source: Box<dyn std::error::Error + Send + Sync>,
@@ -57,6 +57,10 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { path: path.into(), source }
+    }
+
+    pub(crate) fn side_file(error: wgc_codecs::huggingface::Error) -> Self {
+        Self::Damaged { path: error.path, cause: error.cause }
     }
 
     pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {

@@ -1,11 +1,12 @@
 use std::fs::File;
-use std::io;
+use std::io::{self, BufReader, Read, Take};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use positioned_io::ReadAt;
+use positioned_io::{ReadAt, SizeCursor};
 
 use crate::error::{Error, Result};
+use crate::limits;
 
 /// An open file that many threads read at once, each at its own position.
 pub(crate) struct InputFile {
@@ -40,6 +41,16 @@ impl InputFile {
         Ok(bytes)
     }
 
+    /// A reader for a header whose length shows only as it is parsed.
+    pub(crate) fn header_at(&self, offset: u64) -> HeaderReader<'_> {
+        let input = BufReader::new(SizeCursor::new_pos(&self.file, offset)).take(limits::HEADER_BYTES.most as u64);
+        HeaderReader { file: self, start: offset, input }
+    }
+
+    pub(crate) fn unsupported(&self, reason: impl ToString) -> Error {
+        Error::unsupported(&self.path, reason)
+    }
+
     pub(crate) fn damaged(&self, cause: impl ToString) -> Error {
         Error::damaged(&self.path, cause)
     }
@@ -48,5 +59,47 @@ impl InputFile {
 impl ReadAt for InputFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(offset, buffer)
+    }
+}
+
+/// Reads in order, up to the limit on a header's size.
+pub(crate) struct HeaderReader<'a> {
+    pub(crate) file: &'a InputFile,
+    pub(crate) input: Take<BufReader<SizeCursor<&'a File>>>,
+    start: u64,
+}
+
+impl HeaderReader<'_> {
+    pub(crate) fn position(&self) -> u64 {
+        self.start + limits::HEADER_BYTES.most as u64 - self.input.limit()
+    }
+
+    /// Tells apart the ways in which reading can stop.
+    pub(crate) fn explain(&self, error: io::Error) -> Error {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof if self.input.limit() == 0 => limits::HEADER_BYTES.exceeded(&self.file.path),
+            io::ErrorKind::UnexpectedEof => self.file.damaged("is truncated: it ends inside a header"),
+            _ => Error::io(&self.file.path)(error),
+        }
+    }
+
+    pub(crate) fn array<const LEN: usize>(&mut self) -> Result<[u8; LEN]> {
+        let mut bytes = [0; LEN];
+        self.input.read_exact(&mut bytes).map_err(|error| self.explain(error))?;
+        Ok(bytes)
+    }
+
+    /// Passes over data that is no part of the header, and so does not count towards its limit.
+    pub(crate) fn skip(&mut self, count: u64) -> Result<()> {
+        self.file.require(self.position(), count, "a tensor")?;
+        self.start += count;
+        self.input.get_mut().seek_relative(count.cast_signed()).map_err(Error::io(&self.file.path))
+    }
+
+    pub(crate) fn bytes(&mut self, count: u64) -> Result<Vec<u8>> {
+        self.file.require(self.position(), count, "a header")?;
+        let mut bytes = vec![0; limits::HEADER_BYTES.check(&self.file.path, count)?];
+        self.input.read_exact(&mut bytes).map_err(|error| self.explain(error))?;
+        Ok(bytes)
     }
 }

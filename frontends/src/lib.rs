@@ -1,41 +1,74 @@
 //! Reads a Whisper checkpoint from whatever file or folder holds it. Content decides the format, never the name.
+//!
+//! A reader lists a container's tensors as lazy constants (`Contents`). Whisper's are picked out and renamed
+//! (`Model`), the configs and any adapter are applied, and the result is checked and becomes a `Checkpoint`.
 
+mod adapter;
+mod container;
 mod contents;
 mod error;
 mod file;
+mod folder;
+mod ggml;
 mod limits;
+mod model;
 mod names;
+mod onnx;
+mod pytorch;
 mod safetensors;
+mod side_files;
+mod sniff;
 mod stored;
+mod strided;
 mod vocabulary;
 
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
+pub use names::openai_name;
 use wgc_whisper::Checkpoint;
+
+use crate::adapter::Adapter;
+use crate::model::Model;
 
 /// Finds the model under an adapter, given the base that the adapter's config names, if any.
 pub type FindBase<'a> = dyn FnMut(Option<&str>) -> Result<PathBuf, Box<dyn std::error::Error + Send + Sync>> + 'a;
 
-const SIDE_FILES: [&str; 11] = [
-    "config.json",
-    "generation_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "vocab.json",
-    "added_tokens.json",
-    "merges.txt",
-    "special_tokens_map.json",
-    "normalizer.json",
-];
-
 /// Opens the model in a file or folder. Its weights are read later, when they are used.
-pub fn open(path: &Path, _base: &mut FindBase) -> Result<Checkpoint, Error> {
-    let weights = if path.is_dir() { path.join("model.safetensors") } else { path.into() };
-    let mut contents = safetensors::read(&file::InputFile::open(&weights)?)?;
-    let side_files = SIDE_FILES.iter().map(|name| weights.with_file_name(name));
-    contents.provenance.side_files = side_files.filter(|path| path.is_file()).collect();
-    contents.into_checkpoint().map(vocabulary::attach)
+pub fn open(path: &Path, base: &mut FindBase) -> Result<Checkpoint, Error> {
+    load(path, Some(base))?.into_checkpoint()
+}
+
+/// Without `find_base`, the model is itself the base of an adapter.
+fn load(path: &Path, find_base: Option<&mut FindBase>) -> Result<Model, Error> {
+    let mut contents = if path.is_dir() { folder::read(path) } else { container::read(path) }?;
+    // A ggml file is complete in itself, and often lies among the files of other models.
+    if contents.tokens.is_none() {
+        contents.provenance.side_files = side_files::find(&contents.path);
+    }
+    let adapter = adapter::is_adapter(&contents).then(|| Adapter::split_off(&mut contents)).transpose()?;
+    let mut model = match &adapter {
+        Some(adapter) if contents.tensors.is_empty() => {
+            let reason = "is an adapter, and cannot be the base of another. Give a whole model with --base";
+            let find_base = find_base.ok_or_else(|| Error::unsupported(path, reason))?;
+            let base = find_base(adapter.base_name()).map_err(|source| Error::Base { path: path.into(), source })?;
+            let mut model = load(&base, None)?;
+            adapter.adopt(&mut model, contents)?;
+            model
+        }
+        _ => {
+            if !contents.has_model()
+                && let Some(error) = side_files::name_architecture(&contents.provenance)
+            {
+                return Err(error);
+            }
+            let mut model = contents.into_model()?;
+            side_files::apply(&mut model)?;
+            model
+        }
+    };
+    if let Some(adapter) = adapter {
+        adapter.merge_into(&mut model)?;
+    }
+    Ok(model)
 }

@@ -1,5 +1,7 @@
 //! Finds Whisper among a file's tensors, under any prefix and in either spelling.
 
+use std::collections::BTreeMap;
+
 /// The parts of a name that OpenAI spells differently: Hugging Face's, then OpenAI's. Dots mark the boundaries.
 const SPELLINGS: [(&str, &str); 17] = [
     (".layers.", ".blocks."),
@@ -29,6 +31,17 @@ pub(crate) fn canonical(name: &str) -> String {
     SPELLINGS.iter().fold(name.into(), |name: String, (ours, openai)| name.replace(openai, ours))
 }
 
+/// OpenAI's name for one of a checkpoint's weights, which is also ggml's.
+pub fn openai_name(name: &str) -> String {
+    SPELLINGS.iter().fold(name.into(), |name: String, (ours, openai)| name.replace(ours, openai))
+}
+
+/// A name without the levels that parallel, compiled and checkpointed training add, at any depth.
+pub(crate) fn unwrapped(name: &str) -> String {
+    const WRAPPERS: [&str; 4] = ["module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"];
+    name.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
+}
+
 /// Where a model lies among other tensors.
 pub(crate) struct Root {
     pub(crate) prefix: String,
@@ -37,26 +50,24 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    /// Every model among `names`, known by its first convolution.
-    pub(crate) fn find<'a>(names: impl Iterator<Item = &'a String> + Clone) -> Vec<Self> {
-        let before = |suffix: &str, bare_encoder| {
-            let prefixes = names.clone().filter_map(|name| name.strip_suffix(suffix));
-            let whole = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.'));
-            whole.map(|prefix| Self { prefix: prefix.into(), bare_encoder }).collect::<Vec<_>>()
-        };
-        // The first with a match wins. The later ones let a model that lacks that convolution be told so.
+    /// Every model among `tensors`.
+    pub(crate) fn find<T>(tensors: &BTreeMap<String, T>) -> Vec<Self> {
+        // The second of each kind lets a model that lacks the first be told so.
         let landmarks = [
             ("encoder.conv1.weight", false),
             ("encoder.conv2.weight", false),
             ("ln_post.weight", true),
             ("embed_positions.weight", true),
         ];
-        let mut found = landmarks.into_iter().map(|(suffix, bare)| before(suffix, bare));
-        let mut roots = found.find(|roots| !roots.is_empty()).unwrap_or_default();
-        roots.retain(|root| {
-            !root.bare_encoder || names.clone().any(|name| *name == root.prefix.clone() + "conv1.weight")
-        });
-        roots
+        let roots = |(landmark, bare_encoder): (&str, bool)| {
+            let prefixes = tensors.keys().filter_map(|name| name.strip_suffix(landmark));
+            prefixes
+                .filter(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+                .filter(|prefix| !bare_encoder || tensors.contains_key(&format!("{prefix}conv1.weight")))
+                .map(|prefix| Self { prefix: prefix.into(), bare_encoder })
+                .collect::<Vec<_>>()
+        };
+        landmarks.into_iter().map(roots).find(|roots| !roots.is_empty()).unwrap_or_default()
     }
 
     /// The checkpoint's name for a stored tensor, unless that lies outside the model.

@@ -30,7 +30,7 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
             Dtype::BF16 => run(Encoding::Bf16).tensor(&name, &tensor.shape)?,
             other => Err(unread_type(other)),
         };
-        contents.insert(name, entry)?;
+        contents.insert(&name, entry)?;
     }
     Ok(contents)
 }

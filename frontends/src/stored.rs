@@ -1,19 +1,21 @@
 //! Tensors as they lie in a file, and the leaf that reads them.
 
 use std::cell::RefCell;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use half::bf16;
 use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
 use positioned_io::ReadAt;
+use wgc_codecs::ggml::TensorType;
 use wgc_ir::{Constant, Leaf, LeafError};
 
 use crate::error::Result;
 use crate::file::InputFile;
 use crate::limits;
 
-/// How many elements are fetched at once, when they have to be decoded.
+/// How many elements are fetched at once, when they have to be decoded. It is a whole number of any type's blocks.
 const PIECE: usize = 1 << 16;
 
 /// A weight, or why it cannot be one. That is an error only if the model turns out to need it.
@@ -27,22 +29,27 @@ pub(crate) struct Stored {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Encoding {
-    F32,
-    F16,
     Bf16,
+    /// Every other type that wgc reads is also one of ggml's.
+    Ggml(TensorType),
 }
 
 impl Encoding {
+    pub(crate) const F32: Self = Self::Ggml(TensorType::F32);
+    pub(crate) const F16: Self = Self::Ggml(TensorType::F16);
+
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
             Self::Bf16 => "bf16",
+            Self::Ggml(tensor_type) => tensor_type.name(),
         }
     }
 
-    pub(crate) fn byte_len(self, elements: usize) -> u64 {
-        elements as u64 * if self == Self::F32 { 4 } else { 2 }
+    pub(crate) fn byte_len(self, elements: usize) -> usize {
+        match self {
+            Self::Bf16 => elements * size_of::<bf16>(),
+            Self::Ggml(tensor_type) => tensor_type.byte_len(elements),
+        }
     }
 }
 
@@ -52,6 +59,7 @@ pub(crate) fn unread_type(name: impl std::fmt::Display) -> String {
 }
 
 /// Elements that follow one another in a file.
+#[derive(Clone)]
 pub(crate) struct Run {
     pub(crate) file: Arc<InputFile>,
     pub(crate) offset: u64,
@@ -65,26 +73,30 @@ impl Run {
             Ok(count) => count,
             Err(excess) => return Ok(Err(excess)),
         };
-        let encoding = self.encoding;
-        self.file.require(self.offset, encoding.byte_len(count), &format!("tensor {name}"))?;
-        let values = Constant::lazy(&self.file.path.display().to_string(), name, shape, self);
-        Ok(Ok(Stored { values, encoding }))
+        self.file.require(self.offset, self.encoding.byte_len(count) as u64, &format!("tensor {name}"))?;
+        Ok(Ok(self.stored(name, shape, self.clone())))
     }
 
-    /// Fills `out` with the elements from `start` on.
-    fn read(&self, start: usize, out: &mut [f32]) -> std::io::Result<()> {
+    /// A tensor that `leaf` makes of these elements.
+    pub(crate) fn stored(&self, name: &str, shape: &[usize], leaf: impl Leaf + 'static) -> Stored {
+        let values = Constant::lazy(&self.file.path.display().to_string(), name, shape, leaf);
+        Stored { values, encoding: self.encoding }
+    }
+
+    /// Fills `out` with the elements from `start` on. Both are whole blocks.
+    pub(crate) fn read(&self, start: usize, out: &mut [f32]) -> io::Result<()> {
         thread_local!(static ENCODED: RefCell<Vec<u16>> = RefCell::new(vec![0; PIECE]));
-        let offset = |element| self.offset + self.encoding.byte_len(element);
+        let offset = |element| self.offset + self.encoding.byte_len(element) as u64;
         if self.encoding == Encoding::F32 {
             return self.file.read_exact_at(offset(start), bytemuck::cast_slice_mut(out));
         }
         ENCODED.with_borrow_mut(|encoded| {
             for (out, start) in out.chunks_mut(PIECE).zip((start..).step_by(PIECE)) {
-                let encoded = &mut encoded[..out.len()];
-                self.file.read_exact_at(offset(start), bytemuck::cast_slice_mut(encoded))?;
+                let bytes = &mut bytemuck::cast_slice_mut(encoded)[..self.encoding.byte_len(out.len())];
+                self.file.read_exact_at(offset(start), bytes)?;
                 match self.encoding {
-                    Encoding::Bf16 => bytemuck::cast_slice::<_, bf16>(encoded).convert_to_f32_slice(out),
-                    _ => bytemuck::cast_slice::<_, f16>(encoded).convert_to_f32_slice(out),
+                    Encoding::Bf16 => bytemuck::cast_slice::<_, bf16>(bytes).convert_to_f32_slice(out),
+                    Encoding::Ggml(tensor_type) => tensor_type.decode(bytes, out),
                 }
             }
             Ok(())

@@ -45,7 +45,8 @@ impl Header {
     /// Reads from the start of a file. It allocates in proportion to the bytes that it really finds.
     pub fn read(input: &mut impl Read) -> Result<Self, Error> {
         let [magic, vocabulary] = words(input)?;
-        let mut sizes = || words(input).map(|[positions, width, heads, layers]| Sizes { positions, width, heads, layers });
+        let mut sizes =
+            || words(input).map(|[positions, width, heads, layers]| Sizes { positions, width, heads, layers });
         let (encoder, decoder) = (sizes()?, sizes()?);
         let [mels, file_type, filter_count, frequencies] = words(input)?;
         if magic.to_le_bytes() != MAGIC || filter_count != mels || frequencies != FREQUENCIES {

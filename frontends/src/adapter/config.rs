@@ -1,0 +1,92 @@
+//! `adapter_config.json`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use regex_lite::Regex;
+use serde::Deserialize;
+use serde_json::Value;
+use wgc_codecs::huggingface::read_json;
+
+use crate::error::{Error, Result};
+
+/// Settings that change what the adapter computes, in ways that leave no trace in its tensors' names.
+const UNREAD_SETTINGS: [&str; 5] =
+    ["layer_replication", "use_qalora", "alora_invocation_tokens", "target_parameters", "arrow_config"];
+/// Every other way to initialize an adapter also changes the base weights.
+const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+/// PEFT's defaults.
+const ALPHA: f64 = 8.0;
+const INITIAL_RANK: f64 = 12.0;
+
+#[derive(Deserialize)]
+pub(super) struct Config {
+    peft_type: String,
+    pub(super) base_model_name_or_path: Option<String>,
+    pub(super) revision: Option<String>,
+    lora_alpha: Option<f64>,
+    alpha_pattern: Option<BTreeMap<String, f64>>,
+    use_rslora: Option<bool>,
+    init_r: Option<f64>,
+    init_lora_weights: Option<Value>,
+    modules_to_save: Option<Vec<String>>,
+    pub(super) ensure_weight_tying: Option<bool>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+    #[serde(skip)]
+    alphas: Vec<(Regex, f64)>,
+}
+
+impl Config {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let mut config: Self = read_json(path).map_err(Error::side_file)?;
+        if config.peft_type != "LORA" && !config.is_adaptive() {
+            return Err(unmergeable(path, format!("describes an adapter of type {}", config.peft_type)));
+        }
+        let is_set = |key: &&&str| config.others.get(**key).is_some_and(|value| !value.is_null() && *value != false);
+        if let Some(key) = UNREAD_SETTINGS.iter().find(is_set) {
+            return Err(unmergeable(path, format!("sets {key}")));
+        }
+        for (pattern, &alpha) in config.alpha_pattern.iter().flatten() {
+            let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$"))
+                .map_err(|_| unmergeable(path, format!("has the alpha_pattern {pattern}")))?;
+            config.alphas.push((regex, alpha));
+        }
+        Ok(config)
+    }
+
+    /// Fails if the adapter belongs on other weights than those of the base that it names.
+    pub(super) fn check_base_is_unchanged(&self, path: &Path) -> Result<()> {
+        match self.init_lora_weights.as_ref().and_then(Value::as_str) {
+            Some(start) if !PLAIN_STARTS.contains(&start.to_lowercase().as_str()) => {
+                Err(unmergeable(path, format!("starts from base weights that {start} has altered")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_adaptive(&self) -> bool {
+        self.peft_type == "ADALORA"
+    }
+
+    /// The factor on a module's update. Its rank is that of its tensors, so `r` and `rank_pattern` add nothing.
+    pub(super) fn scale(&self, module: &str, rank: usize) -> f32 {
+        let alpha = self.lora_alpha.unwrap_or(ALPHA);
+        if self.is_adaptive() {
+            return (alpha / (self.init_r.unwrap_or(INITIAL_RANK) + 1e-5)) as f32;
+        }
+        let alpha = self.alphas.iter().find(|(regex, _)| regex.is_match(module)).map_or(alpha, |&(_, alpha)| alpha);
+        (alpha / if self.use_rslora == Some(true) { (rank as f64).sqrt() } else { rank as f64 }) as f32
+    }
+
+    /// Whether a copy of the module was trained, or of one around it. A copy shares its weights with nothing.
+    pub(super) fn trains_copy_of(&self, module: &str) -> bool {
+        self.modules_to_save.iter().flatten().any(|saved| format!("{module}.").contains(&format!("{saved}.")))
+    }
+}
+
+/// The refusal of an adapter that only PEFT itself can apply.
+pub(super) fn unmergeable(path: &Path, what: String) -> Error {
+    let advice = "Merge it with PEFT's merge_and_unload(), and give the saved model";
+    Error::unsupported(path, format!("{what}, which wgc cannot merge. {advice}"))
+}

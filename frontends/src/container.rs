@@ -1,0 +1,84 @@
+//! From one file to the contents of the model that it holds, lists or is a part of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use wgc_codecs::huggingface::read_json;
+
+use crate::contents::Contents;
+use crate::error::{Error, Result};
+use crate::file::InputFile;
+use crate::sniff::{self, Format};
+use crate::strided::Views;
+use crate::{ggml, limits, onnx, pytorch, safetensors};
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: Option<BTreeMap<String, String>>,
+}
+
+pub(crate) fn read(path: &Path) -> Result<Contents> {
+    let file = InputFile::open(path)?;
+    match sniff::format(&file)? {
+        Some(Format::Onnx) => onnx::read_set(path.parent().unwrap_or(path), Some(path)),
+        Some(Format::Json) => read_indexed(path),
+        Some(Format::Ggml) => ggml::read(&file),
+        _ => match numbered_shards(path) {
+            Some(shards) => read_shards(path, shards),
+            None => read_part(path, &Arc::default()),
+        },
+    }
+}
+
+/// Reads a file that may be one shard of several.
+fn read_part(path: &Path, views: &Arc<Views>) -> Result<Contents> {
+    let file = InputFile::open(path)?;
+    match sniff::format(&file)? {
+        Some(Format::Safetensors) => safetensors::read(&file),
+        Some(Format::PytorchZip) => pytorch::read_zip(&file, views),
+        Some(Format::PytorchLegacy) => pytorch::read_legacy(&file, views),
+        _ => Err(file.unsupported(
+            "is not a model that wgc reads. Give a safetensors, PyTorch, ONNX or ggml file, or the folder of one",
+        )),
+    }
+}
+
+fn read_indexed(path: &Path) -> Result<Contents> {
+    let Some(weight_map) = read_json::<Index>(path).map_err(Error::side_file)?.weight_map else {
+        return Err(Error::unsupported(path, "is JSON, not weights. Give the model's folder, or its weights file"));
+    };
+    let names: BTreeSet<&String> = weight_map.values().collect();
+    if let Some(name) = names.iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
+        return Err(Error::damaged(path, format!("lists the shard {name}, which is outside its folder")));
+    }
+    let mut contents = read_shards(path, names.into_iter().map(|name| path.with_file_name(name)))?;
+    contents.provenance.weight_files.push(path.into());
+    Ok(contents)
+}
+
+/// All the shards, if `path` is named like `model-00002-of-00004.safetensors`. The index is not needed then.
+pub(crate) fn numbered_shards(path: &Path) -> Option<impl Iterator<Item = PathBuf>> {
+    let (before, after) = path.file_name()?.to_str()?.rsplit_once("-of-")?;
+    let (stem, number) = before.rsplit_once('-')?;
+    let count = after.split('.').next().filter(|count| count.len() == number.len())?.parse::<usize>().ok()?;
+    // transformers pads both numbers to five digits, which `fold-1-of-5.pt` does not.
+    let is_shard = number.len() == 5 && (1..=count).contains(&number.parse().ok()?);
+    is_shard.then(|| (1..=count).map(move |number| path.with_file_name(format!("{stem}-{number:05}-of-{after}"))))
+}
+
+fn read_shards(given: &Path, shards: impl Iterator<Item = PathBuf>) -> Result<Contents> {
+    let (mut whole, views) = (Contents::new("", given), Arc::default());
+    whole.provenance.weight_files.clear();
+    for (index, shard) in shards.enumerate() {
+        limits::SHARDS.check(given, index as u64 + 1)?;
+        if !shard.exists() {
+            return Err(Error::damaged(&shard, "this shard of the model is missing"));
+        }
+        let part = read_part(&shard, &views)?;
+        whole.provenance.container.clone_from(&part.provenance.container);
+        whole.absorb(part)?;
+    }
+    Ok(whole)
+}

@@ -1,0 +1,58 @@
+//! Whisper's weights under their final names, on the way to being a checkpoint.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use wgc_ir::Constant;
+use wgc_whisper::vocabulary::Vocabulary;
+use wgc_whisper::{Checkpoint, HeadCounts, Provenance};
+
+use crate::error::{Error, Result};
+use crate::names::{EMBEDDING, OUTPUT};
+use crate::vocabulary;
+
+/// Unlike a checkpoint, it has not been checked, and an adapter can still change it.
+pub(crate) struct Model {
+    /// The file that errors about the model as a whole name.
+    pub(crate) path: PathBuf,
+    pub(crate) weights: BTreeMap<String, Constant>,
+    pub(crate) heads: HeadCounts,
+    /// The text tokens, if the container has its own.
+    pub(crate) tokens: Option<Vec<Vec<u8>>>,
+    pub(crate) provenance: Provenance,
+}
+
+impl Model {
+    /// Drops an output matrix that is only a second name for the embedding, or a copy of it.
+    pub(crate) fn tie_output(&mut self) {
+        if let (Some(output), Some(embedding)) = (self.weights.get(OUTPUT), self.weights.get(EMBEDDING))
+            && same_values(output, embedding)
+        {
+            self.weights.remove(OUTPUT);
+        }
+    }
+
+    pub(crate) fn into_checkpoint(mut self) -> Result<Checkpoint> {
+        self.tie_output();
+        let checkpoint = Checkpoint::new(self.weights, self.heads)
+            .map_err(|source| Error::Model { path: self.path, source })?
+            .with_provenance(self.provenance);
+        Ok(match self.tokens {
+            Some(tokens) => checkpoint.with_vocabulary(|size| Vocabulary::from_ordinary(tokens, size)),
+            None => vocabulary::attach(checkpoint),
+        })
+    }
+}
+
+/// Reads up to the first difference. A tensor that cannot be read differs, and fails again when it is used.
+fn same_values(one: &Constant, other: &Constant) -> bool {
+    let (mut left, mut right) = (Vec::new(), Vec::new());
+    let same_block = |rows: Range<usize>| {
+        left.resize(rows.len() * one.row_len(), 0.0);
+        right.resize(left.len(), 0.0);
+        let read = one.read_rows(rows.clone(), &mut left).and_then(|()| other.read_rows(rows, &mut right));
+        read.is_ok() && bytemuck::cast_slice::<_, u8>(&left) == bytemuck::cast_slice::<_, u8>(&right)
+    };
+    one == other || one.shape() == other.shape() && one.blocks().all(same_block)
+}

@@ -1,0 +1,193 @@
+//! The constants of a graph: weights, which stay in their files, and the small numbers that steer it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use half::{bf16, f16};
+use wgc_codecs::onnx::{Tensor, data_type};
+
+use super::graph::{Graph, NodeExt, Walk};
+use crate::error::{Error, Result};
+use crate::file::InputFile;
+use crate::limits;
+use crate::stored::{Encoding, Entry, Run, unread_type};
+use crate::strided::{Axis, Views, row_major};
+
+/// A constant as some node sees it, less its axes of length 1.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Weight<'a> {
+    pub(super) name: &'a str,
+    pub(super) axes: Vec<Axis>,
+}
+
+impl Weight<'_> {
+    pub(super) fn transposed(mut self) -> Self {
+        self.axes.reverse();
+        self
+    }
+}
+
+/// The files that hold a graph's constants.
+pub(super) struct Store<'a> {
+    pub(super) file: Arc<InputFile>,
+    views: &'a Arc<Views>,
+    external: RefCell<HashMap<&'a str, Arc<InputFile>>>,
+    /// Equal views give one constant, which is how a tied output matrix is known without reading it.
+    entries: RefCell<HashMap<Weight<'a>, Entry>>,
+}
+
+impl<'a> Store<'a> {
+    pub(super) fn new(file: Arc<InputFile>, views: &'a Arc<Views>) -> Self {
+        Self { file, views, external: RefCell::default(), entries: RefCell::default() }
+    }
+
+    pub(super) fn external_files(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = self.external.borrow().values().map(|file| file.path.clone()).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Where a tensor's bytes are, unless it lists its values in another way.
+    fn locate(&self, tensor: &'a Tensor, element_size: usize) -> Result<Option<(Arc<InputFile>, u64)>> {
+        if tensor.external_data.is_empty() {
+            return Ok(None);
+        }
+        let field =
+            |key: &str| tensor.external_data.iter().take(8).find(|entry| entry.key == key).map(|entry| &*entry.value);
+        let file = field("location").map_or_else(|| Ok(self.file.clone()), |location| self.open_external(location))?;
+        let len = shape(tensor).map(|shape| (shape.iter().product::<usize>() * element_size) as u64);
+        let (Ok(offset), Some(len)) = (
+            field("offset").map_or(Ok(0), str::parse),
+            len.filter(|&len| field("length").is_none_or(|stated| stated.parse() == Ok(len))),
+        ) else {
+            return Err(self.file.damaged(format!("the data of tensor {} does not fit its shape", tensor.name)));
+        };
+        file.require(offset, len, &format!("tensor {}", tensor.name))?;
+        Ok(Some((file, offset)))
+    }
+
+    fn open_external(&self, location: &'a str) -> Result<Arc<InputFile>> {
+        if let Some(file) = self.external.borrow().get(location) {
+            return Ok(file.clone());
+        }
+        let model = &self.file.path;
+        let outside = || {
+            self.file.unsupported(format!(
+                "keeps weights in {location}, outside its folder. Export it again with them inside"
+            ))
+        };
+        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(outside());
+        }
+        let path = model.with_file_name(location);
+        let real = path.canonicalize().map_err(|_| Error::damaged(&path, "this part of the ONNX model is missing"))?;
+        // In the Hub's cache every file is a link into one other folder, the graph's own file too.
+        let folders =
+            [model.with_file_name(".").canonicalize(), model.canonicalize().map(|real| real.with_file_name(""))];
+        if !folders.into_iter().flatten().any(|folder| real.starts_with(folder)) {
+            return Err(outside());
+        }
+        let file = InputFile::open(&path)?;
+        self.external.borrow_mut().insert(location, file.clone());
+        Ok(file)
+    }
+}
+
+impl<'a> Graph<'a> {
+    /// The constant behind `value`, if it has `rank` axes that are longer than 1.
+    pub(super) fn weight(&self, mut value: &'a str, rank: usize) -> Option<Weight<'a>> {
+        let mut nodes = Vec::new();
+        while let Some(node) = self.producer(value).filter(|node| node.is_layout()) {
+            value = nodes.push_mut(node).operand(0);
+        }
+        let mut axes = row_major(&shape(self.tensor(value)?)?);
+        let long = |axes: &[Axis]| axes.iter().filter(|axis| axis.len != 1).copied().collect::<Vec<_>>();
+        // However a vector is arranged, its numbers keep their order.
+        if long(&axes).len() > 1 {
+            for node in nodes.into_iter().rev().filter(|node| !node.is_copy()) {
+                let mut sorted = node.integers("perm").get(..axes.len()).unwrap_or_default().to_vec();
+                sorted.sort_unstable();
+                match node.integers("perm") {
+                    _ if !node.is("Transpose") => return None,
+                    [] => axes.reverse(),
+                    order if order.len() == axes.len() && sorted.into_iter().eq(0..axes.len() as i64) => {
+                        axes = order.iter().map(|&axis| axes[axis as usize]).collect();
+                    }
+                    _ => return None,
+                }
+            }
+        }
+        Some(Weight { name: value, axes: long(&axes) }).filter(|weight| weight.axes.len() == rank)
+    }
+
+    pub(super) fn entry(&self, weight: &Weight<'a>) -> Walk<Entry> {
+        if let Some(entry) = self.store.entries.borrow().get(weight) {
+            return Ok(entry.clone());
+        }
+        let tensor = self.tensor(weight.name).ok_or_else(|| self.unexpected(weight.name, "a weight"))?;
+        let encoding = match tensor.data_type {
+            data_type::FLOAT => Encoding::F32,
+            data_type::FLOAT16 => Encoding::F16,
+            data_type::BFLOAT16 => Encoding::Bf16,
+            other => return Ok(Err(unread_type(format_args!("of ONNX's type {other}")))),
+        };
+        let entry = match self.store.locate(tensor, encoding.byte_len(1))? {
+            Some((file, offset)) => {
+                self.store.views.tensor(Run { file, offset, encoding }, weight.name, &weight.axes)?
+            }
+            None => Err("it is stored as a list of integers, not as raw data".into()),
+        };
+        self.store.entries.borrow_mut().insert(weight.clone(), entry.clone());
+        Ok(entry)
+    }
+
+    /// The values of a constant of at most `most` elements.
+    pub(super) fn numbers(&self, value: &'a str, most: usize) -> Option<Vec<f64>> {
+        let value = self.skip(value, |node| node.is_layout() && !node.is("Transpose") || node.is("Cast"));
+        let Some(tensor) = self.tensor(value) else {
+            // A `Constant` node may also spell its value as a plain attribute.
+            let plain = self.producer(value).filter(|node| node.is("Constant"))?.attribute.first()?;
+            let integers = plain.i.iter().chain(plain.ints.get(..plain.ints.len().min(most + 1))?);
+            let numbers: Vec<f64> = plain.f.map(f64::from).into_iter().chain(integers.map(|&i| i as f64)).collect();
+            return (numbers.len() <= most).then_some(numbers);
+        };
+        let count = shape(tensor)?.iter().product::<usize>();
+        let (size, decode) = decoder(tensor.data_type).filter(|_| count <= most && self.spend(count / 64))?;
+        let numbers: Vec<f64> = match self.store.locate(tensor, size).ok()? {
+            Some((file, offset)) => {
+                let widen = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                file.bytes(offset, count * size, value).ok()?.chunks(size).map(widen).map(decode).collect()
+            }
+            None => {
+                let listed = tensor.int32_data.iter().map(|&bits| bits as u64);
+                listed.chain(tensor.int64_data.iter().map(|&bits| bits as u64)).take(count + 1).map(decode).collect()
+            }
+        };
+        (numbers.len() == count).then_some(numbers)
+    }
+
+    pub(super) fn number(&self, value: &'a str) -> Option<f64> {
+        self.numbers(value, 1)?.first().copied()
+    }
+}
+
+/// Within the limits.
+pub(super) fn shape(tensor: &Tensor) -> Option<Vec<usize>> {
+    let lengths = tensor.dims.iter().take(limits::RANK.most + 1).map(|&len| usize::try_from(len).ok());
+    lengths.collect::<Option<Vec<_>>>().filter(|shape| limits::element_count(shape).is_ok())
+}
+
+/// An element's size, and the way from its bits to its value.
+fn decoder(data_type: i32) -> Option<(usize, fn(u64) -> f64)> {
+    Some(match data_type {
+        data_type::FLOAT => (4, |bits| f32::from_bits(bits as u32).into()),
+        data_type::DOUBLE => (8, f64::from_bits),
+        data_type::FLOAT16 => (2, |bits| f16::from_bits(bits as u16).into()),
+        data_type::BFLOAT16 => (2, |bits| bf16::from_bits(bits as u16).into()),
+        data_type::INT64 => (8, |bits| bits as i64 as f64),
+        data_type::INT32 => (4, |bits| (bits as i32).into()),
+        _ => return None,
+    })
+}

@@ -1,0 +1,71 @@
+//! Tells what a file is from its first bytes.
+
+use wgc_codecs::ggml;
+
+use crate::error::Result;
+use crate::file::InputFile;
+use crate::pytorch;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Format {
+    Safetensors,
+    PytorchZip,
+    PytorchLegacy,
+    Ggml,
+    Onnx,
+    /// The only JSON that leads to weights is an index of shards.
+    Json,
+}
+
+const HEAD_BYTES: u64 = 512;
+
+/// Files that we recognise and do not read: a mark, where it stands, and what it means.
+const OTHER_RUNTIMES: [(&[u8], usize, &str); 8] = [
+    (b"GGUF", 0, "a GGUF model"),
+    (b"WhisperSpec\0", 6, "a CTranslate2 (faster-whisper) model"),
+    (b"TFL3", 4, "a TensorFlow Lite model"),
+    (b"\x89HDF", 0, "a TensorFlow model"),
+    (b"\xa5model", 1, "a Flax model"),
+    (b"ORTM", 4, "an ONNX Runtime .ort model"),
+    (b"program(", 0, "a compiled Core ML model"),
+    (b"ftrt", 0, "a TensorRT engine"),
+];
+
+/// The refusal of `what`, such as "an MLX model".
+pub(crate) fn other_runtime(what: &str) -> String {
+    format!("is {what}, which wgc does not read. Give the checkpoint that it was converted from")
+}
+
+/// The file's format, if it has one that wgc reads. It is an error if it stands in for a model in some known way.
+pub(crate) fn format(file: &InputFile) -> Result<Option<Format>> {
+    let head = file.bytes(0, file.len.min(HEAD_BYTES) as usize, "its start")?;
+    let has = |mark: &[u8], at: usize| head.get(at..).is_some_and(|rest| rest.starts_with(mark));
+    if let Some((.., what)) = OTHER_RUNTIMES.iter().find(|(mark, at, _)| has(mark, *at)) {
+        return Err(file.unsupported(other_runtime(what)));
+    }
+    Ok(Some(match head[..] {
+        [] => return Err(file.damaged("is empty")),
+        [b'P', b'K', 3, 4, ..] => Format::PytorchZip,
+        _ if has(&ggml::MAGIC, 0) => Format::Ggml,
+        // No header comes near 4 GiB, and no text has four zeros in a row.
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Format::Safetensors,
+        _ if pytorch::is_legacy(&head) => Format::PytorchLegacy,
+        // The IR version, then the producer, its version, the domain, the model's version, a comment or the graph.
+        [0x08, 3..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a, ..] => Format::Onnx,
+        [0x1f, 0x8b, ..] => return Err(file.unsupported("is a gzip archive. Unpack it and give the model inside")),
+        _ => return text_format(file, &head),
+    }))
+}
+
+fn text_format(file: &InputFile, head: &[u8]) -> Result<Option<Format>> {
+    let text = encoding_rs::UTF_8.decode(head).0.trim_start().to_ascii_lowercase();
+    if text.starts_with("version https://git-lfs") {
+        Err(file.unsupported("is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository"))
+    } else if text.starts_with('<') && text.contains("<net ") {
+        Err(file.unsupported(other_runtime("an OpenVINO model")))
+    } else if text.starts_with('<') && (text.contains("html") || text.contains("<error>")) {
+        Err(file.unsupported("is a saved web page, not a model. Download the file itself, from its direct link"))
+    } else {
+        Ok(text.starts_with('{').then_some(Format::Json))
+    }
+}

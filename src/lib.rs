@@ -26,6 +26,8 @@ mod settings;
 mod side_files;
 mod target;
 pub mod targets;
+#[cfg(feature = "cli")]
+mod verify;
 
 use std::path::Path;
 

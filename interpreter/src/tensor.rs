@@ -54,6 +54,13 @@ impl Tensor {
         if self.shape == reference.shape && relative.is_finite() { relative } else { f64::INFINITY }
     }
 
+    /// The largest magnitude, which is NaN if any element is.
+    pub fn peak(&self) -> f32 {
+        f32::from_bits(
+            self.values.par_chunks(TASK_ELEMENTS).map(|block| wgc_ir::peak(block).to_bits()).max().unwrap_or(0),
+        )
+    }
+
     pub(crate) fn with_shape(self, shape: Vec<usize>) -> Self {
         Self { shape, ..self }
     }

@@ -29,6 +29,13 @@ pub struct Node {
     pub scope: Arc<str>,
 }
 
+impl Node {
+    /// The first two parts of the scope, such as `decoder.3`.
+    pub fn layer(&self) -> &str {
+        self.scope.match_indices('.').nth(1).map_or(&self.scope, |(end, _)| &self.scope[..end])
+    }
+}
+
 /// A named input or output of a module.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

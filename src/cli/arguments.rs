@@ -28,19 +28,62 @@ pub(super) enum Command {
     /// Write the files that a runtime needs
     #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
     Compile(CompileArguments),
+    /// Run the compiled model beside the plain one on speech, and compare them layer by layer
+    #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
+    Verify(VerifyArguments),
+    /// Describe a model, and with -o what each pass does to it, without reading its weights
+    Inspect(InspectArguments),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 pub(super) struct CompileArguments {
+    /// The folder to write to [default: the name of the first format]
+    #[arg(long, value_name = "DIR")]
+    pub out_dir: Option<PathBuf>,
     #[command(flatten)]
     pub model: ModelArguments,
     #[command(flatten)]
     pub targets: TargetArguments,
-    /// The folder to write to [default: the name of the first format]
+    #[command(flatten)]
+    pub output: OutputArguments,
+}
+
+#[derive(Args)]
+pub(super) struct VerifyArguments {
+    /// Speech as WAV, FLAC, MP3 or Ogg [default: a built-in clip]
+    #[arg(long, value_name = "FILE")]
+    pub audio: Option<PathBuf>,
+    /// The language of the speech, such as en [default: detected]
+    #[arg(long, value_name = "CODE")]
+    pub language: Option<String>,
+    /// Also save the result as a web page
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Also check that the files in this folder are, byte for byte, what compile would write
     #[arg(long, value_name = "DIR")]
     pub out_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub model: ModelArguments,
+    #[command(flatten)]
+    pub targets: TargetArguments,
+    #[command(flatten)]
+    pub output: OutputArguments,
+}
+
+#[derive(Args)]
+pub(super) struct InspectArguments {
+    /// Print the IR: as the emitter gets it with -o, and otherwise before any pass
+    #[arg(long, conflicts_with_all = ["dot", "json"])]
+    pub ir: bool,
+    /// Print the same as a Graphviz picture, grouped by layer
+    #[arg(long, conflicts_with = "json")]
+    pub dot: bool,
+    #[command(flatten)]
+    pub model: ModelArguments,
+    #[command(flatten)]
+    pub targets: TargetArguments,
     #[command(flatten)]
     pub output: OutputArguments,
 }

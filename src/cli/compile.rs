@@ -1,6 +1,6 @@
 //! `wgc compile`
 
-use std::fmt::Write;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -59,11 +59,7 @@ pub(super) fn run(arguments: &CompileArguments, targets: &[Box<dyn Target>]) -> 
     });
     let out_dir = folder.to_string_lossy().into();
     let report = Report { identity: &model.identity, out_dir, targets: written.collect(), warnings: &console.warnings };
-    match (arguments.output.json, console.quiet) {
-        (true, _) => console::print(format_args!("{:#}", serde_json::json!(report))),
-        (_, false) => console::print(console::printable(&describe(&report))),
-        _ => Ok(()),
-    }
+    console.report(arguments.output.json, &report)
 }
 
 /// The files of all jobs, no two of which may write the same one.
@@ -114,13 +110,16 @@ fn warn_of_rivals(files: &Files, compiled: &[Compiled], folder: &Path, console: 
     }
 }
 
-fn describe(report: &Report) -> String {
-    let paragraph = |written: &Written| {
-        let mut text = format!("Wrote {}:\n", written.summary);
-        for file in &written.files {
-            _ = writeln!(text, "  {:>9}  {}", console::size(file.bytes), file.path);
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, written) in self.targets.iter().enumerate() {
+            writeln!(f, "{}Wrote {}:", if index == 0 { "" } else { "\n\n" }, written.summary)?;
+            written
+                .files
+                .iter()
+                .try_for_each(|file| writeln!(f, "  {:>9}  {}", console::size(file.bytes), file.path))?;
+            f.write_str(written.usage)?;
         }
-        text + written.usage
-    };
-    report.targets.iter().map(paragraph).collect::<Vec<_>>().join("\n\n")
+        Ok(())
+    }
 }

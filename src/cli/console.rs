@@ -19,7 +19,7 @@ pub(super) fn print(text: impl Display) -> Outcome {
 }
 
 /// Text from a model or a file's name, without the control characters that a terminal would obey.
-pub(super) fn printable(text: &str) -> String {
+fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
@@ -31,6 +31,17 @@ pub(super) fn size(bytes: u64) -> String {
         bytes @ ..1e9 => format!("{:.1} MB", bytes / 1e6),
         bytes => format!("{:.2} GB", bytes / 1e9),
     }
+}
+
+/// Indented lines, with the first column to the left and the others to the right.
+pub(super) fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String {
+    let widths: [usize; COLUMNS] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; COLUMNS]| {
+        let others: String = row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        format!("  {:<1$}{others}", row[0], widths[0]).trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
 }
 
 pub(super) struct Console {
@@ -55,6 +66,15 @@ impl Console {
             if !self.quiet {
                 _ = writeln!(io::stderr(), "warning: {}", printable(message));
             }
+        }
+    }
+
+    /// Prints a command's result, as JSON or for people.
+    pub fn report(&self, as_json: bool, report: &(impl Display + serde::Serialize)) -> Outcome {
+        match (as_json, self.quiet) {
+            (true, _) => print(serde_json::to_string_pretty(report).expect("a report's keys are strings")),
+            (_, false) => print(printable(&report.to_string())),
+            _ => Ok(()),
         }
     }
 

@@ -3,8 +3,10 @@
 mod arguments;
 mod compile;
 mod console;
+mod inspect;
 mod jobs;
 mod model;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -27,6 +29,8 @@ pub fn run(targets: Vec<Box<dyn Target>>) -> ExitCode {
     let matches = definition.try_get_matches_from_mut(arguments::from_environment());
     let outcome = match matches.and_then(|matches| Cli::from_arg_matches(&matches)).map(|cli| cli.command) {
         Ok(Command::Compile(arguments)) => compile::run(&arguments, &targets),
+        Ok(Command::Verify(arguments)) => verify::run(&arguments, &targets),
+        Ok(Command::Inspect(arguments)) => inspect::run(&arguments, &targets),
         Ok(Command::Completions { shell }) => {
             let (name, mut script) = (definition.get_bin_name().unwrap_or("wgc").to_owned(), Vec::new());
             clap_complete::generate(shell, &mut definition, name, &mut script);
@@ -39,6 +43,7 @@ pub fn run(targets: Vec<Box<dyn Target>>) -> ExitCode {
     };
     let (code, message) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Reported) => return ExitCode::FAILURE,
         Err(Failure::Input(message)) => (1, message),
         Err(Failure::Usage(message)) => (2, message),
         Err(Failure::Interrupted) => (console::INTERRUPTED, "interrupted; nothing was written".into()),
@@ -51,6 +56,8 @@ pub fn run(targets: Vec<Box<dyn Target>>) -> ExitCode {
 enum Failure {
     Input(String),
     Usage(String),
+    /// A check failed, and the result says so.
+    Reported,
     Interrupted,
 }
 
@@ -69,6 +76,7 @@ impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Input(message) | Self::Usage(message) => f.write_str(message),
+            Self::Reported => f.write_str("a check failed"),
             Self::Interrupted => f.write_str("interrupted"),
         }
     }

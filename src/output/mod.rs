@@ -61,18 +61,20 @@ fn check_replaceable(path: &Path, entry: &Entry, input: &Provenance) -> Result<(
     if !path.exists() {
         return Ok(());
     }
-    // An input lies both where it was named and where its links lead.
-    let inputs = input.weight_files.iter().chain(&input.side_files);
-    let places: Vec<PathBuf> =
-        inputs.flat_map(|file| [std::path::absolute(file), file.canonicalize()]).flatten().collect();
-    let holds_input =
-        |place: &PathBuf| place.ancestors().any(|above| same_file::is_same_file(above, path).unwrap_or(false));
-    match (places.iter().any(holds_input), path.is_dir(), entry.is_folder) {
+    match (holds_input(path, input), path.is_dir(), entry.is_folder) {
         (true, ..) => refuse("this is the model being compiled, or a part of it"),
         (_, true, false) => refuse("this is a folder"),
         (_, false, true) => refuse("this is a file"),
         _ => Ok(()),
     }
+}
+
+/// Whether `path` is one of the model's files, or a folder above one.
+pub(crate) fn holds_input(path: &Path, input: &Provenance) -> bool {
+    // A file lies both where it was named and where its links lead.
+    let files = input.weight_files.iter().chain(&input.side_files);
+    let mut places = files.flat_map(|file| [std::path::absolute(file), file.canonicalize()]).flatten();
+    places.any(|place| place.ancestors().any(|above| same_file::is_same_file(above, path).unwrap_or(false)))
 }
 
 fn write_aside_and_move(files: &Files, entries: &[Entry], folder: &Path, progress: &Progress) -> Result<()> {

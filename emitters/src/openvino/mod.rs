@@ -46,7 +46,7 @@ impl Emitter for OpenVino {
     fn emit(&self, units: &[Unit], metadata: &[(String, String)], files: &mut Files) -> Result<()> {
         for Unit { stem, module } in units {
             let mut net = Translator::new(module).write()?;
-            net.add_info("wgc", metadata.iter().map(|(key, value)| (key.trim_start_matches("wgc."), value.as_str())));
+            net.add_info("", metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())));
             if module.nodes().iter().any(|node| matches!(node.op, Op::Cache(_))) {
                 // The CPU's default is an 8-bit cache. Scaled activations keep GPUs and NPUs within f16.
                 net.add_info("runtime_options", [("ACTIVATIONS_SCALE_FACTOR", "8.0"), ("KV_CACHE_PRECISION", "f16")]);

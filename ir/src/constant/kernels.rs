@@ -10,7 +10,7 @@ pub(super) const LANES: usize = 16;
 
 /// The largest magnitude; NaN if there is one. Magnitudes order as their bits do, and integers vectorize.
 #[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
-pub(super) fn peak(values: &[f32]) -> f32 {
+pub fn peak(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max))
 }
 

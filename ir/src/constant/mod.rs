@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use kernels::round_to_f16;
+pub use kernels::{peak, round_to_f16};
 pub(crate) use quantize::{Part, Quantizer};
 pub use quantize::{Quantized, Scheme};
 

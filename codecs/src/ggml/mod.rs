@@ -4,6 +4,8 @@ mod blocks;
 mod header;
 mod super_blocks;
 mod tensor_type;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 

@@ -110,7 +110,11 @@ impl Set {
         let mut chosen: Vec<_> = self.parts.extract_if(.., |part| wanted(part) && rank(part) == best).collect();
         // Variants of one export, such as `encoder_model_optimized.onnx`, add to its name.
         chosen.sort_by_cached_key(|part| family(&part.path).len());
-        if chosen.iter().any(|part| !family(&part.path).starts_with(&family(&chosen[0].path))) {
+        let plain = family(&chosen[0].path);
+        let is_variant = |name: String| {
+            name.strip_prefix(&plain).is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
+        };
+        if !chosen.iter().all(|part| is_variant(family(&part.path))) {
             let names = file_names(chosen.iter().map(|part| &part.path));
             let reason =
                 format!("holds parts of several models ({names}). Give a file of one, or put each in its own folder");

@@ -2,6 +2,7 @@
 
 mod coreml;
 mod genai;
+mod ggml;
 mod migraphx;
 mod openvino;
 mod optimum;
@@ -12,6 +13,7 @@ use wgc_whisper::Checkpoint;
 
 pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
 pub use genai::OpenVinoGenAi;
+pub use ggml::GgmlWhisperCpp;
 pub use migraphx::{MiGraphXAmdExample, MiGraphXWhisperMgx};
 pub use openvino::OpenVinoWhisperCpp;
 pub use optimum::OnnxOptimum;
@@ -33,6 +35,7 @@ pub fn all() -> Vec<Box<dyn Target>> {
         Box::new(MiGraphXWhisperMgx),
         Box::new(MiGraphXAmdExample),
         Box::new(OnnxOptimum),
+        Box::new(GgmlWhisperCpp),
     ]
 }
 

@@ -19,7 +19,7 @@ pub(super) fn print(text: impl Display) -> Outcome {
 }
 
 /// Text from a model or a file's name, without the control characters that a terminal would obey.
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() }).collect()
 }
 

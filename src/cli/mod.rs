@@ -3,6 +3,8 @@
 mod arguments;
 mod compile;
 mod console;
+#[cfg(feature = "hub")]
+mod hub;
 mod inspect;
 mod jobs;
 mod model;

@@ -69,7 +69,14 @@ fn locate(typed: &Path, revision: Option<&str>, subfolder: Option<&str>, quiet: 
     if typed.symlink_metadata().is_ok() {
         return Ok(Place { path: subfolder.map_or(typed.into(), |inner| typed.join(inner)), snapshot: None });
     }
-    _ = (revision, quiet);
+    #[cfg(feature = "hub")]
+    if let Some(model) = typed.to_str().filter(|model| super::hub::is_model_name(model)) {
+        let fetched = super::hub::fetch(&super::hub::Request { model, revision, subfolder, quiet });
+        let snapshot = fetched.map_err(|error| Failure::Input(error.to_string()))?;
+        return Ok(Place { path: snapshot.folder, snapshot: Some((snapshot.repository, snapshot.commit)) });
+    }
+    #[cfg(not(feature = "hub"))]
+    let _ = (revision, quiet);
     Err(Failure::Input(format!(
         "{}: no such file or folder. MODEL is a path, a Hub id such as openai/whisper-small, or a stock name such as small",
         typed.display()

@@ -1,0 +1,56 @@
+//! Why a model could not be fetched.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A failed fetch.
+#[derive(Debug, thiserror::Error)]
+#[error("{repository}: {cause}")]
+pub(crate) struct HubError {
+    pub(super) repository: String,
+    pub(super) cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error(
+        "no such file or folder, and no such model on the Hub. Check the spelling; \
+         for a private model, set HF_TOKEN to a token that may read it"
+    )]
+    Missing,
+    #[error("the Hub has no revision {0} of this model. Give --revision one of its branches, tags or commits")]
+    MissingRevision(String),
+    #[error("the model is gated. Accept its terms at {page}, and set HF_TOKEN to a token of that account")]
+    Gated { page: String },
+    #[error("the Hub refused the token from {origin}. Replace it with one that is valid and may read this model")]
+    Unauthorized { origin: String },
+    #[error("access was refused (HTTP 403). Set HF_TOKEN to a token that may read this model, and check HF_ENDPOINT")]
+    Forbidden,
+    #[error(
+        "{endpoint} cannot be reached ({reason}), and the model is not in the cache. Check the network and try again"
+    )]
+    Unreachable { endpoint: String, reason: String },
+    #[error("revision {revision} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model", cache.display())]
+    Offline { revision: String, cache: PathBuf },
+    #[error("the download of {file} was cut short ({reason}). Run the command again to go on with it")]
+    Cut { file: String, reason: String },
+    #[error("{0} arrived damaged: it does not have the size and SHA-256 that the Hub states. Run the command again")]
+    Damaged(String),
+    #[error("{place} has no weights that wgc reads. {advice}")]
+    NoWeights { place: String, advice: String },
+    #[error("it holds several models ({}). Download the one that you want, and give wgc that file", .0.join(", "))]
+    SeveralModels(Vec<String>),
+    #[error("{0:?} is not a name inside a repository. Write it without `..`, backslashes or a drive")]
+    BadName(String),
+    #[error("the Hub's answer makes no sense ({0}). Check HF_ENDPOINT and any proxy")]
+    Malformed(String),
+    #[error("{0}")]
+    Environment(String),
+    #[error("{}: {error}. Make room there, or set HF_HUB_CACHE to a folder that you can write to", path.display())]
+    Cache { path: PathBuf, error: io::Error },
+}
+
+/// Blames a failed file operation on `path` in the cache.
+pub(super) fn in_cache(path: &Path) -> impl FnOnce(io::Error) -> Cause {
+    move |error| Cause::Cache { path: path.into(), error }
+}

@@ -1,0 +1,74 @@
+//! The names of models, and of things inside a repository.
+
+use super::error::Cause;
+
+/// What a mistyped path to weights or a config ends in, and a repository's name does not.
+const FILE_EXTENSIONS: [&str; 10] = ["safetensors", "pt", "pth", "bin", "ckpt", "onnx", "npz", "gguf", "json", "zip"];
+
+/// Whether `model` is a stock name or could be a Hub id.
+pub(crate) fn is_model_name(model: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+            && !part.contains("--")
+            && !part.contains("..")
+    };
+    let extension = model.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
+    let is_file = extension.is_some_and(|extension| FILE_EXTENSIONS.contains(&extension.as_str()));
+    stock(model).is_some()
+        || !is_file && model.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
+}
+
+/// The Hub id that `model` stands for.
+pub(super) fn repository(model: &str) -> String {
+    stock(model).map_or_else(|| model.into(), |size| format!("openai/whisper-{size}"))
+}
+
+fn stock(name: &str) -> Option<&str> {
+    match name {
+        "large" => Some("large-v3"),
+        "large-v1" => Some("large"),
+        "turbo" => Some("large-v3-turbo"),
+        "large-v2" | "large-v3" | "large-v3-turbo" => Some(name),
+        _ => matches!(name.strip_suffix(".en").unwrap_or(name), "tiny" | "base" | "small" | "medium").then_some(name),
+    }
+}
+
+/// A subfolder as the Hub spells it, from the way that a shell completes it: `./a/` and `a\b` are `a` and `a/b`.
+pub(super) fn subfolder(typed: &str) -> String {
+    typed.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+}
+
+/// Refuses a name that could lead out of the cache folder that it is joined to.
+pub(super) fn check_relative(name: &str) -> Result<(), Cause> {
+    let leads_out = name.contains(['\\', ':']) || name.split('/').any(|part| matches!(part, "" | "." | ".."));
+    if leads_out { Err(Cause::BadName(name.into())) } else { Ok(()) }
+}
+
+/// Whether `name` is a hash of that many hexadecimal digits.
+pub(super) fn is_hash(name: &str, digits: usize) -> bool {
+    name.len() == digits && name.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_told_from_missing_paths() {
+        for name in ["tiny", "base.en", "turbo", "openai/whisper-small.en", "distil-whisper/distil-large-v3.5"] {
+            assert!(is_model_name(name), "{name}");
+        }
+        for path in
+            ["x.safetensors", "dir/x.PT", "./tiny", "../a", "/a", "a/b/c", "a/", "a b/c", "large.en", "C:\\a", ""]
+        {
+            assert!(!is_model_name(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn stock_names_are_openais() {
+        let ids = ["base.en", "large", "large-v1", "me/mine"].map(repository);
+        assert_eq!(ids, ["openai/whisper-base.en", "openai/whisper-large-v3", "openai/whisper-large", "me/mine"]);
+    }
+}

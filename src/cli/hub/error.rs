@@ -24,7 +24,10 @@ pub(super) enum Cause {
     Gated { page: String },
     #[error("the Hub refused the token from {origin}. Replace it with one that is valid and may read this model")]
     Unauthorized { origin: String },
-    #[error("access was refused (HTTP 403). Set HF_TOKEN to a token that may read this model, and check HF_ENDPOINT")]
+    #[error(
+        "no such file or folder, and the Hub or a proxy refused to show this model (HTTP 403). \
+         Check the spelling, or set HF_TOKEN to a token that may read it"
+    )]
     Forbidden,
     #[error(
         "{endpoint} cannot be reached ({reason}), and the model is not in the cache. Check the network and try again"

@@ -46,7 +46,7 @@ impl SideFiles {
         let alignment_heads = generation::alignment_heads(&own_generation, &decoder, &mut warnings);
         let generation = generation::config(own_generation, &own_config, vocabulary, &decoder, &alignment_heads);
         let config = model::config(own_config, checkpoint, &decoder, vocabulary.special());
-        let preprocessor = model::preprocessor_config(checkpoint, &mut warnings)?;
+        let preprocessor = model::preprocessor_config(checkpoint)?;
         let tokenizer_config = tokenizer::config(Settings::read(provenance, "tokenizer_config.json")?, vocabulary);
         let files = vec![
             ("config.json", config.to_json()),

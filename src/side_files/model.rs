@@ -36,22 +36,17 @@ pub(super) fn config(own: Settings, checkpoint: &Checkpoint, decoder: &Stack, sp
     defaults.under(boundary_ids(special)).under(own).under(facts)
 }
 
-pub(super) fn preprocessor_config(checkpoint: &Checkpoint, warnings: &mut Vec<String>) -> Result<Settings, Error> {
+pub(super) fn preprocessor_config(checkpoint: &Checkpoint) -> Result<Settings, Error> {
     let (provenance, dimensions) = (checkpoint.provenance(), checkpoint.dimensions());
     let nested = Settings::read(provenance, "processor_config.json")?.get("feature_extractor");
     let own = Settings::of(nested.unwrap_or_default()).under(Settings::read(provenance, "preprocessor_config.json")?);
 
     let frames = dimensions.encoder.positions * FRAMES_PER_POSITION;
     let samples = frames * HOP;
-    let seconds = if samples.is_multiple_of(SAMPLE_RATE) {
-        json!(samples / SAMPLE_RATE)
-    } else {
-        let seconds = samples as f64 / SAMPLE_RATE as f64;
-        warnings.push(format!(
-            "the window is {seconds} s long, and transformers' feature extractor takes only whole seconds. \
-             Call it with max_length={samples}, or choose a multiple of 50 positions"
-        ));
-        json!(seconds)
+    // transformers takes only an integer, so a whole number of seconds must be written as one.
+    let seconds = match samples % SAMPLE_RATE {
+        0 => json!(samples / SAMPLE_RATE),
+        _ => json!(samples as f64 / SAMPLE_RATE as f64),
     };
     let defaults = Settings::of(json!({"padding_side": "right", "padding_value": 0.0, "return_attention_mask": false}));
     let facts = Settings::of(json!({

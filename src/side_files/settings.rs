@@ -8,6 +8,10 @@ use serde_json::Value;
 use wgc_codecs::huggingface;
 use wgc_whisper::{Error, Provenance};
 
+/// How the keys end whose values runtimes read as integers.
+const WHOLE_NUMBER_KEYS: [&str; 7] =
+    ["_token_id", "_to_id", "_decoder_ids", "suppress_tokens", "alignment_heads", "_timestamp_index", "max_length"];
+
 /// The keys of a config, in order of name.
 #[derive(Clone, Default)]
 pub(super) struct Settings(BTreeMap<String, Value>);
@@ -16,11 +20,33 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     huggingface::read_json(path).map_err(|error| Error::SideFile(error.to_string()))
 }
 
+/// Turns each `448.0` in `value` into `448`, or gives the first part that is no whole number.
+fn make_whole(value: &mut Value) -> Result<(), Value> {
+    match value {
+        Value::Array(items) => items.iter_mut().try_for_each(make_whole),
+        Value::Object(entries) => entries.values_mut().try_for_each(make_whole),
+        Value::Null => Ok(()),
+        _ => {
+            let whole = value.as_f64().filter(|number| number.fract() == 0.0).ok_or_else(|| value.clone())?;
+            *value = (whole as i64).into();
+            Ok(())
+        }
+    }
+}
+
 impl Settings {
     /// The user's settings in the side file `name`, less any that tell where the model was kept.
     pub(super) fn read(provenance: &Provenance, name: &str) -> Result<Self, Error> {
-        let stored = provenance.side_file(name).map(read_json).transpose()?;
-        Ok(Self(stored.unwrap_or_default()).filter(|key| {
+        let Some(path) = provenance.side_file(name) else { return Ok(Self::default()) };
+        let mut stored: BTreeMap<String, Value> = read_json(path)?;
+        for (key, value) in &mut stored {
+            if WHOLE_NUMBER_KEYS.iter().any(|suffix| key.ends_with(suffix)) {
+                make_whole(value).map_err(|found| {
+                    Error::SideFile(format!("{}: {key} holds {found}. Write a whole number there", path.display()))
+                })?;
+            }
+        }
+        Ok(Self(stored).filter(|key| {
             let is_location = ["_or_path", "_file", "_dir"].iter().any(|suffix| key.ends_with(suffix));
             !(key.starts_with('_') || is_location || matches!(key, "is_local" | "local_files_only"))
         }))

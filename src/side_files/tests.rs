@@ -82,6 +82,14 @@ fn one_added_token_is_not_taken_for_large_v3() {
 }
 
 #[test]
+fn ids_must_be_whole_numbers() {
+    let with = |ids| build(model(300), &[("generation_config.json", json!({"suppress_tokens": ids}))]);
+    assert!(with(json!([5.0, 6])).unwrap().files() == with(json!([5, 6])).unwrap().files());
+    let message = with(json!([5, "6"])).err().unwrap().to_string();
+    assert!(message.contains(r#"generation_config.json: suppress_tokens holds "6""#), "{message}");
+}
+
+#[test]
 fn the_tokenizer_lists_every_token_once() {
     let (checkpoint, saved) = (model(300), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&saved, file(&build(checkpoint.clone(), &[]).unwrap(), "tokenizer.json").to_string()).unwrap();

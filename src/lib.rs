@@ -24,6 +24,7 @@ mod quantization;
 mod recipe;
 mod settings;
 mod side_files;
+pub mod suite;
 mod target;
 pub mod targets;
 #[cfg(feature = "cli")]
@@ -84,3 +85,7 @@ pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
 pub fn open_adapter(path: impl AsRef<Path>, base: impl AsRef<Path>) -> Result<Checkpoint> {
     Ok(wgc_frontends::open(path.as_ref(), &mut |_| Ok(base.as_ref().into()))?)
 }
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/extending.md")]
+struct ExtendingGuide;

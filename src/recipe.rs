@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use wgc_passes::{
-    CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, NeuralEngineLayout, Pass, Quantize,
+    CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, Matrix, NeuralEngineLayout, Pass, Quantize,
 };
 
 use crate::quantization::Mode;
@@ -47,7 +47,7 @@ impl Recipe {
             passes.extend([Arc::new(NeuralEngineLayout) as _, Arc::new(CleanUp) as _]);
         }
         if let Some(mode) = self.quantization.as_deref().and_then(Mode::named) {
-            passes.push(Arc::new(Quantize(move |scope: &str| mode.choose(scope))));
+            passes.push(Arc::new(Quantize(move |matrix: &Matrix| mode.choose(matrix))));
         }
         match self.precision {
             Precision::F16 if self.computes_in_f32 => passes.push(Arc::new(HalfWeights)),

@@ -1,9 +1,18 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use wgc_ir::{Binary, Builder, Constant, DType, Module, Node, Op, Result, Scheme, Value};
 
 use crate::lower::along;
 use crate::{Note, Pass};
+
+/// What is known of a matrix before it is read.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix<'m> {
+    /// The part of the model that it belongs to.
+    pub scope: &'m str,
+    /// Its part of all the module's weights, from 0 to 1.
+    pub share: f64,
+}
 
 /// How one matrix is to be stored, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,18 +23,21 @@ pub struct Choice {
     pub reason: &'static str,
 }
 
-/// Replaces each f32 matrix by [`Op::Dequantize`] of its compressed form. The function chooses, from the matrix's scope.
+/// Replaces each f32 matrix by [`Op::Dequantize`] of its compressed form. The function chooses the form.
 ///
 /// The choice is made before any weight is read, so the size of the result is known at once.
 pub struct Quantize<F>(pub F);
 
-impl<F: Fn(&str) -> Choice + Send + Sync> Pass for Quantize<F> {
+impl<F: Fn(&Matrix) -> Choice + Send + Sync> Pass for Quantize<F> {
     fn name(&self) -> &str {
         "quantize"
     }
 
     fn run(&self, module: &Module, notes: &mut Vec<Note>) -> Result<Module> {
         let uses = module.uses();
+        let constants = module.nodes().iter().filter_map(|node| module.as_constant(node.results[0]));
+        let total: usize =
+            constants.map(Constant::storage).collect::<HashSet<_>>().into_iter().map(Constant::element_count).sum();
         let mut row_scales = HashMap::new();
         module.rewrite(|builder, node, operands| match &node.op {
             Op::Constant(weight)
@@ -38,7 +50,8 @@ impl<F: Fn(&str) -> Choice + Send + Sync> Pass for Quantize<F> {
                         && reader.operands[1] == value
                 };
                 let only_multiplies = !uses.is_exposed(value) && uses.readers(value).iter().all(is_weight_of);
-                let Choice { scheme, reason } = fit(self.0(&node.scope), weight, only_multiplies);
+                let matrix = Matrix { scope: &node.scope, share: weight.element_count() as f64 / total as f64 };
+                let Choice { scheme, reason } = fit(self.0(&matrix), weight, only_multiplies);
                 notes.push(Note::new(&node.scope, &scheme.map_or("float".into(), |scheme| scheme.to_string()), reason));
                 let Some(scheme) = scheme else { return Ok(None) };
                 let (decoded, scales) = dequantize(builder, weight, scheme)?;

@@ -110,8 +110,9 @@ fn verdict(checked: &[Checked]) -> String {
         return format!("FAIL: {} for {}: {fault}.", target.summary.format, target.summary.consumer);
     }
     let verifications = || checked.iter().map(|target| &target.verification);
-    let outputs = verifications()
-        .flat_map(|each| each.graphs.iter().flat_map(|graph| &graph.outputs).map(|output| (output.error, each.bound)));
+    let outputs = verifications().flat_map(|each| {
+        each.graphs.iter().flat_map(|graph| &graph.outputs).map(|output| (output.bounded_error(), each.bound))
+    });
     let (error, bound) = outputs.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
     let same = verifications().flat_map(|each| &each.transcripts).map(|pair| pair.reference == pair.compiled).min();
     let transcript =
@@ -163,14 +164,21 @@ impl fmt::Display for Report<'_> {
             for graph in &verification.graphs {
                 rows.push([graph.name.clone(), "error".into(), "peak".into(), "f16 headroom".into()]);
                 for layer in graph.layers.iter().filter(|layer| layer.error.is_some() || layer.headroom.is_some()) {
-                    let mut headroom = layer.headroom.map_or(String::new(), |times| format!("{times:.1}x"));
+                    let mut headroom = layer
+                        .headroom
+                        .map_or(String::new(), |times| format!("{times:.*}x", if times < 10.0 { 2 } else { 0 }));
                     layer.overflow.iter().try_for_each(|_| write!(headroom, " OVERFLOW"))?;
                     let error = layer.error.map_or(String::new(), |error| format!("{error:.1e}"));
                     rows.push([format!("  {}", layer.name), error, format!("{:.1}", layer.peak), headroom]);
                 }
                 let output =
                     |name, error| [format!("  -> {name}"), format!("{error:.1e}"), String::new(), String::new()];
-                rows.extend(graph.outputs.iter().map(|each| output(&each.name, each.error)));
+                for each in &graph.outputs {
+                    rows.push(output(each.name.clone(), each.error));
+                    rows.extend(
+                        each.centred_error.map(|error| output(format!("{} less their mean", each.name), error)),
+                    );
+                }
             }
             f.write_str(&console::table(&rows))?;
             if let Some(pair) = &verification.transcripts {

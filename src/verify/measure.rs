@@ -45,13 +45,24 @@ pub(crate) struct Layer {
 pub(crate) struct Output {
     pub name: String,
     pub error: f64,
+    /// For logits, the error once each side's mean is taken out. Softmax ignores the mean, which can make the plain
+    /// error of a sound model many times larger, so this is the one that is held to the bound.
+    pub centred_error: Option<f64>,
+}
+
+impl Output {
+    pub(crate) fn bounded_error(&self) -> f64 {
+        self.centred_error.unwrap_or(self.error)
+    }
 }
 
 impl Measured {
     /// Each compared layer and then each output, with its error.
     pub(crate) fn errors(&self) -> impl Iterator<Item = (String, f64)> {
         let layers = self.layers.iter().filter_map(|layer| Some((layer.name.clone(), layer.error?)));
-        layers.chain(self.outputs.iter().map(|output| (format!("{}'s {}", self.name, output.name), output.error)))
+        layers.chain(
+            self.outputs.iter().map(|output| (format!("{}'s {}", self.name, output.name), output.bounded_error())),
+        )
     }
 
     /// The first thing that is wrong. What follows it is mostly its consequence.
@@ -113,18 +124,21 @@ pub(super) fn run(
     for tap in module.taps() {
         let layer = layers.iter_mut().find(|layer| layer.name == tap.name);
         if let (Some(layer), Some(ours), Some(expected)) = (layer, taps.get(&tap.name), known.taps.get(&tap.name)) {
-            layer.error = Some(error_of_start(&in_rows(ours, tap.layout), expected));
+            layer.error = Some(start(&in_rows(ours, tap.layout), expected).relative_error(expected));
         }
     }
     let mut compared = Vec::new();
     for (port, result) in module.outputs().iter().zip(results) {
-        let error = match (graph.signals.get(&port.name), &known.logits) {
-            (Some(Signal::Mel), _) => Some(error_of_start(&result, &known.mel)),
-            (Some(&Signal::Audio(layout)), _) => Some(in_rows(&result, layout).relative_error(&known.audio)),
-            (Some(Signal::Logits), Some(logits)) => Some(error_of_start(&result, logits)),
+        let errors = match (graph.signals.get(&port.name), &known.logits) {
+            (Some(Signal::Mel), _) => Some((start(&result, &known.mel).relative_error(&known.mel), None)),
+            (Some(&Signal::Audio(layout)), _) => Some((in_rows(&result, layout).relative_error(&known.audio), None)),
+            (Some(Signal::Logits), Some(expected)) => {
+                let logits = start(&result, expected);
+                Some((logits.relative_error(expected), Some(centred(&logits).relative_error(&centred(expected)))))
+            }
             _ => None,
         };
-        compared.extend(error.map(|error| Output { name: port.name.clone(), error }));
+        compared.extend(errors.map(|(error, centred_error)| Output { name: port.name.clone(), error, centred_error }));
         outputs.insert(port.name.clone(), result);
     }
     Ok(Measured { name: module.name().into(), layers, outputs: compared })
@@ -195,10 +209,14 @@ fn record_peak(module: &Module, node: &Node, results: &[Tensor], layers: &mut Ve
     }
 }
 
-/// The error of as much of `ours` as the reference has: a padded decoder is compared on its first row.
-fn error_of_start(ours: &Tensor, expected: &Tensor) -> f64 {
+/// As much of `ours` as the reference has: a padded decoder is compared on its first row.
+fn start(ours: &Tensor, expected: &Tensor) -> Tensor {
     Tensor::from_fn(expected.shape(), |index| ours.values().get(index).copied().unwrap_or(f32::NAN))
-        .relative_error(expected)
+}
+
+fn centred(logits: &Tensor) -> Tensor {
+    let mean = logits.values().iter().copied().map(f64::from).sum::<f64>() / logits.values().len() as f64;
+    Tensor::from_fn(logits.shape(), |index| logits.values()[index] - mean as f32)
 }
 
 /// A batch of one sequence, as `[1, S, D]`.

@@ -1,0 +1,124 @@
+use crate::support::{MODEL, Sandbox, miniature, multilingual};
+
+#[test]
+fn inspect_describes_a_model_without_reading_a_weight() {
+    let sandbox = Sandbox::new();
+    sandbox.save("nan.safetensors", &multilingual(), |_, values| values.fill(f32::NAN));
+    insta::assert_snapshot!(
+        sandbox.succeed("inspect nan.safetensors -o coreml --quantize palette6 --fold-layer-norm True").stdout
+    );
+}
+
+#[test]
+fn inspect_says_which_targets_are_out_of_reach() {
+    let report = Sandbox::new().json(&format!("inspect {MODEL}"));
+    let refused = report["reachable"].as_array().unwrap().iter().filter(|target| !target["refusal"].is_null());
+    assert_eq!(refused.map(|target| &target["format"]).collect::<Vec<_>>(), ["coreml", "openvino", "onnx", "ggml"]);
+}
+
+#[test]
+fn inspect_prints_text_that_parses_and_a_picture_by_layer() {
+    let sandbox = Sandbox::new();
+    let text = sandbox.succeed(&format!("inspect {MODEL} -o openvino --ir")).stdout;
+    let module = wgc::ir::parse(&text, |name, shape| Some(wgc_whisper::miniature::weight(name, shape, 0))).unwrap();
+    assert_eq!(module.to_string(), text);
+    let picture = sandbox.succeed(&format!("inspect {MODEL} --dot")).stdout;
+    assert!(picture.starts_with("digraph") && picture.matches("label=\"decoder.1\"\n").count() == 1, "{picture}");
+}
+
+/// A tone as a 16-bit WAV file.
+fn wav(rate: u32, channels: u16, seconds: f32, level: f32) -> Vec<u8> {
+    let tone =
+        |frame: u32| (level * 32767.0 * (frame as f32 * 440.0 * std::f32::consts::TAU / rate as f32).sin()) as i16;
+    let frames = 0..(rate as f32 * seconds) as u32;
+    let data: Vec<u8> = frames.flat_map(|frame| tone(frame).to_le_bytes().repeat(channels.into())).collect();
+    let (size, frame_bytes) = (data.len() as u32, 2 * u32::from(channels));
+    let format = [16, 1 | u32::from(channels) << 16, rate, rate * frame_bytes, frame_bytes | 16 << 16];
+    [
+        b"RIFF",
+        &(36 + size).to_le_bytes()[..],
+        b"WAVEfmt ",
+        bytemuck::cast_slice(&format),
+        b"data",
+        &size.to_le_bytes(),
+        &data,
+    ]
+    .concat()
+}
+
+#[test]
+fn verify_hears_any_rate_and_channel_count() {
+    let sandbox = Sandbox::new();
+    for (rate, channels) in [(16_000, 1), (44_100, 2), (8_000, 6)] {
+        sandbox.write("tone.wav", wav(rate, channels, 0.5, 0.5));
+        let report = sandbox.json(&format!("verify {MODEL} -o openvino --audio tone.wav"));
+        assert!(
+            (report["audio"]["seconds"].as_f64().unwrap() - 0.5).abs() < 1e-3 && report["passed"] == true,
+            "{report}"
+        );
+    }
+    sandbox.write("long.wav", wav(22_050, 1, 3.0, 0.5));
+    assert!(
+        sandbox.succeed(&format!("verify {MODEL} -o openvino --audio long.wav")).stderr.contains("only its first 1 s")
+    );
+}
+
+#[test]
+fn verify_says_what_is_wrong_with_the_audio() {
+    let sandbox = Sandbox::new();
+    let bad = [
+        (wav(16_000, 1, 0.5, 0.0), "silence"),
+        (wav(16_000, 1, 0.0, 0.5), "empty"),
+        (vec![], "empty"),
+        (b"words".repeat(99), "not audio"),
+    ];
+    for (bytes, cause) in bad {
+        sandbox.write("clip.wav", bytes);
+        sandbox.fail(&format!("verify {MODEL} -o openvino --audio clip.wav"), 1, &["clip.wav", cause]);
+    }
+}
+
+#[test]
+fn verify_takes_a_language_that_the_model_has() {
+    let sandbox = Sandbox::new();
+    sandbox.save("m.safetensors", &multilingual(), |_, _| {});
+    let pair = &sandbox.json("verify m.safetensors -o openvino --language de")["targets"][0]["transcripts"];
+    assert_eq!(
+        (&pair["language"], &pair["compiled"], &pair["agreeing_steps"]),
+        (&"de".into(), &pair["reference"], &pair["steps"])
+    );
+    sandbox.fail("verify m.safetensors -o openvino --language xx", 2, &["en zh de"]);
+}
+
+#[test]
+fn verify_catches_files_from_other_weights_options_or_versions() {
+    let sandbox = Sandbox::new();
+    sandbox.save("other/mini.safetensors", &miniature(1), |_, _| {});
+    sandbox.succeed(&format!("compile {MODEL} -o openvino --out-dir out"));
+    let verify = |model: &str, options: &str| format!("verify {model} -o openvino --out-dir out --quiet{options}");
+    sandbox.succeed(&verify(MODEL, ""));
+    sandbox.fail(&verify("other/mini.safetensors", ""), 1, &["ggml-mini-encoder-openvino.bin is not what"]);
+    sandbox.fail(&verify(MODEL, " --precision f32"), 1, &["and 1 more are not what"]);
+    sandbox.fail(&verify(MODEL, " --name else"), 1, &["missing"]);
+
+    let graph = "out/ggml-mini-encoder-openvino.xml";
+    sandbox.write(
+        graph,
+        std::fs::read_to_string(sandbox.path(graph)).unwrap().replace(env!("CARGO_PKG_VERSION"), "0.0.7"),
+    );
+    sandbox.fail(&verify(MODEL, ""), 1, &["another version of wgc, 0.0.7"]);
+}
+
+#[test]
+fn the_report_is_one_page_that_never_replaces_an_input() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.succeed(&format!("verify {MODEL} -o coreml --report page.html --name <b>&"));
+    let (page, verdict) =
+        (std::fs::read_to_string(sandbox.path("page.html")).unwrap(), run.stdout.lines().last().unwrap());
+    assert!(
+        verdict.starts_with("PASS") && page.contains(verdict) && page.contains("<h1>&lt;b&gt;&amp;</h1>"),
+        "{page}"
+    );
+    assert!(page.matches("<svg").count() == 2 && !page.contains("http") && !page.contains("<script"));
+    sandbox.fail(&format!("verify {MODEL} -o coreml --report {MODEL}"), 1, &["this is an input"]);
+}

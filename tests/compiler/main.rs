@@ -1,0 +1,7 @@
+//! The compiler as its users meet it: the binary and the library, on miniature models.
+
+mod command_line;
+mod inspect_and_verify;
+mod output_folder;
+mod snapshots;
+mod support;

@@ -1,0 +1,127 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use wgc::Checkpoint;
+use wgc_whisper::miniature;
+
+pub fn miniature(seed: u64) -> Checkpoint {
+    miniature::checkpoint(miniature::dimensions(), seed)
+}
+
+/// One layer in each half, and the multilingual vocabulary's size, so that every target can be reached.
+pub fn multilingual() -> Checkpoint {
+    let mut sizes = miniature::dimensions();
+    sizes.vocabulary = 51865;
+    sizes.encoder.layers = 1;
+    sizes.decoder.iter_mut().for_each(|decoder| decoder.layers = 1);
+    miniature::checkpoint(sizes, 0)
+}
+
+/// A folder to run wgc in, which holds `whisper-mini.safetensors`.
+pub struct Sandbox(tempfile::TempDir);
+
+pub const MODEL: &str = "whisper-mini.safetensors";
+
+pub struct Run {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let sandbox = Self(tempfile::tempdir().unwrap());
+        sandbox.save(MODEL, &miniature(0), |_, _| {});
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Saves a checkpoint as safetensors, after `alter` has seen each weight.
+    pub fn save(&self, name: &str, checkpoint: &Checkpoint, alter: impl Fn(&str, &mut [f32])) {
+        let mut tensors: Vec<_> =
+            checkpoint.weights().map(|(name, weight)| (name, weight.shape(), weight.to_vec().unwrap())).collect();
+        tensors.iter_mut().for_each(|(name, _, values)| alter(name, values));
+        let views = tensors.iter().map(|(name, shape, values)| {
+            (
+                format!("model.{name}"),
+                TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values)).unwrap(),
+            )
+        });
+        self.write(name, safetensors::serialize(views, None).unwrap());
+    }
+
+    /// `words` are cut at spaces.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wgc"));
+        command
+            .args(words.split(' '))
+            .current_dir(self.0.path())
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HUB_CACHE", self.path("cache"));
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Run {
+        let output = self.command(words).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Run { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn succeed(&self, words: &str) -> Run {
+        let run = self.run(words);
+        assert_eq!(run.code, Some(0), "{words}\n{}{}", run.stdout, run.stderr);
+        run
+    }
+
+    #[track_caller]
+    pub fn json(&self, words: &str) -> serde_json::Value {
+        serde_json::from_str(&self.succeed(&format!("{words} --json")).stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fail(&self, words: &str, code: i32, phrases: &[&str]) {
+        let run = self.run(words);
+        assert_eq!(run.code, Some(code), "{words}\n{}{}", run.stdout, run.stderr);
+        assert!(phrases.iter().all(|phrase| run.stderr.contains(phrase)), "{words}\n{}", run.stderr);
+    }
+
+    /// The names directly in a folder, hidden ones too.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let mut names: Vec<_> = self
+            .path(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// Every file under a folder, with its bytes.
+    pub fn tree(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
+        fn walk(path: &Path, name: String, files: &mut BTreeMap<String, Vec<u8>>) {
+            match path.read_dir() {
+                Ok(entries) => entries
+                    .flatten()
+                    .for_each(|entry| walk(&entry.path(), format!("{name}/{}", entry.file_name().display()), files)),
+                Err(_) => _ = files.insert(name, fs::read(path).unwrap()),
+            }
+        }
+        let mut files = BTreeMap::new();
+        walk(&self.path(folder), String::new(), &mut files);
+        files
+    }
+}

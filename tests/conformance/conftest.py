@@ -27,7 +27,8 @@ def installed():
 def wgc():
     if "WGC" in os.environ:
         return ROOT / os.environ["WGC"]
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    # With the example that a test runs, so that their dependencies are built once.
+    subprocess.run(["cargo", "build", "--release", "--locked", "--bins", "--example", "reference"], cwd=ROOT, check=True)
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/wgc"
 
 

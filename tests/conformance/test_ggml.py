@@ -15,7 +15,8 @@ def transcribe(installed, ref, tmp_path_factory):
     if not program.exists():
         pytest.skip("whisper.cpp is installed only where micromamba is")
     soundfile.write(clip, ref.audio, SAMPLE_RATE)
-    greedy = [program, "--file", clip, "--no-timestamps", "--beam-size", "1", "--best-of", "1", "--threads", "2"]
+    # Its threads spin while they wait for each other, which is ruinous on a busy machine.
+    greedy = [program, "--file", clip, "--no-timestamps", "--beam-size", "1", "--best-of", "1", "--threads", "1"]
     return lambda model: subprocess.run(
         [*greedy, "--model", model], stdout=subprocess.PIPE, text=True, check=True
     ).stdout

@@ -27,6 +27,7 @@ impl Mode {
     }
 
     pub(crate) fn choose(self, matrix: &Matrix) -> Choice {
+        const FIRST_ATTENTION: &str = "the first attention is more sensitive than the later ones";
         let (float, int8) = (None, Some(Scheme::Int8));
         let (is_palette, is_four_bit) =
             (matches!(self.0, Scheme::Palette(_)), matches!(self.0, Scheme::Int4(_) | Scheme::Palette(4)));
@@ -36,6 +37,8 @@ impl Mode {
             }
             [_, _, "positions"] => (float, "small, and every layer inherits its error"),
             ["encoder", "0", _, "v_proj" | "out_proj"] => (float, "the most sensitive matrices of Whisper"),
+            ["encoder", "0", _, "q_proj" | "k_proj"] if self.0 == Scheme::Int8 => (float, FIRST_ATTENTION),
+            ["encoder", "0", _, "q_proj" | "k_proj"] if is_four_bit => (int8, FIRST_ATTENTION),
             ["encoder", "stem", "conv1"] => (float, "small, and every layer inherits its error"),
             ["encoder", "stem", _] => (int8, "every layer inherits its error"),
             ["decoder", "embed" | "logits", ..] => (int8, "the vocabulary is also read as a table"),

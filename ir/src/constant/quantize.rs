@@ -128,6 +128,10 @@ impl Quantizer {
                 self.weight.read_rows(rows, out)?;
                 self.weight.check_fits_f16(out)?;
                 match scheme {
+                    Scheme::Int8 if self.weight.shape.len() > 2 => {
+                        let taps = self.weight.shape[2..].iter().product();
+                        out.chunks_mut(span).for_each(|row| encode_int8_kernels(row, taps));
+                    }
                     Scheme::Int8 => out.chunks_mut(span).for_each(encode_int8),
                     Scheme::Int4(_) => encode_int4(out, span),
                     Scheme::Palette(_) => {
@@ -201,6 +205,21 @@ fn int8_grid(row: &[f32]) -> (f32, f32) {
 fn encode_int8(row: &mut [f32]) {
     let (scale, zero_point) = int8_grid(row);
     row.iter_mut().for_each(|weight| *weight = (nearest(*weight / scale) + zero_point).clamp(0.0, 255.0));
+}
+
+/// A convolution's taps see nearly the same input, so each kernel is rounded so that the sum of its taps is right.
+fn encode_int8_kernels(row: &mut [f32], taps: usize) {
+    let (scale, zero_point) = int8_grid(row);
+    for kernel in row.chunks_mut(taps) {
+        let remainder = |weight: f32| weight / scale - nearest(weight / scale);
+        let shortfall = nearest(kernel.iter().map(|&weight| remainder(weight)).sum()).clamp(-1.0, 1.0);
+        let cheapest = (0..taps)
+            .max_by(|&a, &b| (shortfall * remainder(kernel[a])).total_cmp(&(shortfall * remainder(kernel[b]))));
+        for (tap, weight) in kernel.iter_mut().enumerate() {
+            let correction = if Some(tap) == cheapest { shortfall } else { 0.0 };
+            *weight = (nearest(*weight / scale) + correction + zero_point).clamp(0.0, 255.0);
+        }
+    }
 }
 
 /// The codes that a group's extreme weight is tried at. Past 8 it is clipped, which buys finer steps for the rest.

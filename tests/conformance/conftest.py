@@ -28,7 +28,9 @@ def wgc():
     if "WGC" in os.environ:
         return ROOT / os.environ["WGC"]
     # With the example that a test runs, so that their dependencies are built once.
-    subprocess.run(["cargo", "build", "--release", "--locked", "--bins", "--example", "reference"], cwd=ROOT, check=True)
+    subprocess.run(
+        ["cargo", "build", "--release", "--locked", "--bins", "--example", "reference"], cwd=ROOT, check=True
+    )
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/wgc"
 
 

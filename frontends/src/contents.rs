@@ -1,6 +1,6 @@
 //! What a reader found in its files, under the names that it found.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use wgc_ir::Constant;
@@ -91,7 +91,7 @@ impl Contents {
                 return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
             }
         }
-        let used: std::collections::HashSet<&Constant> = weights.values().collect();
+        let used: HashSet<&Constant> = weights.values().collect();
         if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
             self.warn(format!("layers outside Whisper, such as {name}, are left out"));
         }
@@ -112,6 +112,8 @@ impl Contents {
             named.map(|(name, entry)| (name, entry.as_ref().ok().map(|stored| &stored.values))).collect()
         };
         if roots.len() > 1 {
+            // DeepSpeed lists the weights' shapes under the weights' names.
+            roots.retain(|root| weights(root).values().any(Option::is_some));
             roots.sort_by_cached_key(|root| weights(root).len());
         }
         let Some(largest) = roots.pop() else {

@@ -124,6 +124,10 @@ fn warnings(checkpoint: &Checkpoint, header: &Header) -> Result<Vec<String>> {
         warnings
             .push(format!("the model has no tokenizer, so the standard one of {} tokens is used", header.vocabulary));
     }
+    if header.matrices == TensorType::F32 {
+        let remedy = "Use this file with a Core ML or OpenVINO encoder, or leave --precision out";
+        warnings.push(format!("whisper.cpp's CPU back end aborts on the convolutions of an f32 file. {remedy}"));
+    }
     if header.decoder.layers == 2 && header.vocabulary as usize != LARGE_V3_VOCABULARY {
         warnings.push(
             "whisper.cpp turns timestamps off for a model with two decoder layers, taking it for a distilled one"

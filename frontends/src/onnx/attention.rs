@@ -53,7 +53,7 @@ impl<'a> Graph<'a> {
 
         let unclear = |what| self.unexpected(self.source(mix.operand(0)), &format!("attention with {what}"));
         // The scores are [batch, head, query, key], or have the first two axes merged.
-        let is_merged = || self.made_directly_by(softmax.operand(0), &["Reshape", "MatMul"]);
+        let is_merged = || self.made_directly_by(product.operand(0), "Reshape");
         match softmax.integer("axis", -1) {
             -1 | 3 if plain.factors.is_empty() => {}
             2 if plain.factors.is_empty() && is_merged() => {}
@@ -74,8 +74,8 @@ impl<'a> Graph<'a> {
         self.made_by(value, op_type).ok_or_else(|| self.unexpected(self.source(value), expected))
     }
 
-    fn made_directly_by(&self, value: &'a str, op_types: &[&str]) -> bool {
-        self.producer(self.skip(value, Node::is_copy)).is_some_and(|node| node.is_any(op_types))
+    fn made_directly_by(&self, value: &'a str, op_type: &str) -> bool {
+        self.producer(self.skip(value, Node::is_copy)).is_some_and(|node| node.is(op_type))
     }
 
     /// PyTorch zeroes the rows in which every key is hidden. Whisper has none.
@@ -162,7 +162,7 @@ impl<'a> Graph<'a> {
             "Reciprocal" => operand(0)?.recip(),
             "Gather" | "Slice" => {
                 let measured = self.made_by(node.operand(0), "Shape")?.operand(0);
-                let is_split = self.made_directly_by(measured, &["Transpose"]);
+                let is_split = self.made_directly_by(measured, "Transpose");
                 match (operand(1)? as i64, is_split) {
                     (-1 | 3, true) => widths.head as f64,
                     (-1 | 2, false) => widths.stream as f64,

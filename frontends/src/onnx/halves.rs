@@ -51,6 +51,10 @@ pub(super) fn recover(graph: &Graph) -> Walk<Contents> {
         _ if is_decoder => recovery.decoder(&stack, logits)?,
         _ => recovery.encoder(&stack)?,
     }
+    // Without a budget every value looks like an input, which some checks take for a pass.
+    if !graph.spend(0) {
+        return Err(graph.unexpected(graph.output, "a graph of ordinary size"));
+    }
     recovery.contents.provenance.weight_files.extend(graph.store.external_files());
     Ok(recovery.contents)
 }

@@ -10,6 +10,7 @@ fn training_checkpoint(saver: &mut Saver) -> Pickled {
         ("dims", dict([("n_audio_head", integer(4)), ("n_text_head", integer(2))])),
         ("model_state_dict", dict(saver.items(&renamed(&model(), openai_name)))),
         ("optimizer", dict([("exp_avg", moment.clone())])),
+        ("param_shapes", dict([("encoder.conv1.weight", call("torch.Size", [tuple([integer(8)])]))])),
         ("heads", call("torch._utils._rebuild_sparse_tensor", [moment])),
         ("arguments", instance("argparse.Namespace", dict([("rate", b"G\0\0\0\0\0\0\0\0".to_vec())]))),
     ])

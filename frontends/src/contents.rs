@@ -91,6 +91,7 @@ impl Contents {
                 return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
             }
         }
+        #[allow(clippy::mutable_key_type, reason = "a leaf is hashed by its address")]
         let used: HashSet<&Constant> = weights.values().collect();
         if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
             self.warn(format!("layers outside Whisper, such as {name}, are left out"));

@@ -52,10 +52,14 @@ pub(crate) struct Views {
 struct Band {
     /// The view's number and the band's.
     key: (usize, usize),
-    len: usize,
-    /// Empty until it has been fetched.
-    elements: Arc<Mutex<Arc<Vec<f32>>>>,
+    /// The elements that its memory can hold.
+    room: usize,
+    slot: Slot,
 }
+
+type Elements = Arc<Vec<f32>>;
+/// Empty until the band has been fetched.
+type Slot = Arc<Mutex<Elements>>;
 
 impl Views {
     /// The tensor that starts where `run` does. The caller has checked that `run` holds its whole extent.
@@ -72,37 +76,44 @@ impl Views {
             return Ok(Err("it is a view that repeats its elements".into()));
         }
         // An odd count keeps the columns of a transposed band out of each other's cache sets.
-        let band_rows = (BAND_ELEMENTS / (count / shape[0])) | 1;
+        let band_rows = (BAND_ELEMENTS / (count / shape[0])).saturating_sub(1) | 1;
         let number = self.made.fetch_add(1, Ordering::Relaxed);
         let view = View { run: run.clone(), axes: axes.into(), band_rows, number, views: self.clone() };
         Ok(Ok(run.stored(name, &shape, view)))
     }
 
+    /// A band's `len` elements, which `fetch` fills in unless they have been kept.
     fn band(
         &self,
         key: (usize, usize),
         len: usize,
         fetch: impl FnOnce(&mut [f32]) -> io::Result<()>,
-    ) -> io::Result<Arc<Vec<f32>>> {
-        let slot = {
-            let mut bands = self.bands.lock().unwrap_or_else(PoisonError::into_inner);
-            let kept = bands.iter().position(|band| band.key == key).and_then(|index| bands.remove(index));
-            while bands.iter().map(|band| band.len).sum::<usize>() + len > KEPT_ELEMENTS && bands.pop_front().is_some()
-            {
-            }
-            let band = kept.unwrap_or_else(|| Band { key, len, elements: Arc::default() });
-            let slot = band.elements.clone();
-            bands.push_back(band);
-            slot
-        };
+    ) -> io::Result<Elements> {
+        let (slot, evicted) = self.reserve(key, len);
         // Only the threads that need this band wait for it.
         let mut elements = slot.lock().unwrap_or_else(PoisonError::into_inner);
         if elements.is_empty() {
-            let mut fetched = vec![0.0; len];
+            // Fresh memory costs a page fault for every thousand elements, which is more than reading them.
+            let unshared = |slot| Arc::into_inner(Mutex::into_inner(Arc::into_inner(slot)?).ok()?);
+            let mut fetched = evicted.and_then(unshared).unwrap_or_default();
+            fetched.reserve_exact(len.max(BAND_ELEMENTS).saturating_sub(fetched.len()));
+            fetched.resize(len, 0.0);
             fetch(&mut fetched)?;
             *elements = Arc::new(fetched);
         }
         Ok(elements.clone())
+    }
+
+    /// The place of a band, now the most recently used, and that of one which had to make room for it.
+    fn reserve(&self, key: (usize, usize), len: usize) -> (Slot, Option<Slot>) {
+        let mut bands = self.bands.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = bands.iter().position(|band| band.key == key).and_then(|index| bands.remove(index));
+        let band = kept.unwrap_or_else(|| Band { key, room: len.max(BAND_ELEMENTS), slot: Slot::default() });
+        let mut evicted = None;
+        while !bands.is_empty() && bands.iter().chain([&band]).map(|band| band.room).sum::<usize>() > KEPT_ELEMENTS {
+            evicted = bands.pop_front().map(|band| band.slot);
+        }
+        (bands.push_back_mut(band).slot.clone(), evicted)
     }
 }
 
@@ -116,7 +127,7 @@ struct View {
 
 impl View {
     /// The elements of a band, in the file's order but without the widest gaps, and the axes that they then have.
-    fn band(&self, index: usize) -> io::Result<(Arc<Vec<f32>>, Vec<Axis>)> {
+    fn band(&self, index: usize) -> io::Result<(Elements, Vec<Axis>)> {
         let first_row = index * self.band_rows;
         let mut axes = self.axes.clone();
         axes[0].len = self.band_rows.min(axes[0].len - first_row);

@@ -179,8 +179,11 @@ pub(super) fn shape(tensor: &Tensor) -> Option<Vec<usize>> {
     lengths.collect::<Option<Vec<_>>>().filter(|shape| limits::element_count(shape).is_ok())
 }
 
-/// An element's size, and the way from its bits to its value.
-fn decoder(data_type: i32) -> Option<(usize, fn(u64) -> f64)> {
+/// From an element's bits to its value.
+type Decode = fn(u64) -> f64;
+
+/// An element's size, and how to decode it.
+fn decoder(data_type: i32) -> Option<(usize, Decode)> {
     Some(match data_type {
         data_type::FLOAT => (4, |bits| f32::from_bits(bits as u32).into()),
         data_type::DOUBLE => (8, f64::from_bits),

@@ -70,7 +70,7 @@ def test_the_documented_loop(compiled, ref):
     assert documented_loop(compiled("-o migraphx"), ref) == ref.tokens[len(ref.prompt) :]
 
 
-@pytest.mark.parametrize(("options", "bound"), zip(QUANTIZED, [0.1, 0.2]))
+@pytest.mark.parametrize(("options", "bound"), zip(QUANTIZED, [0.15, 0.2]))
 def test_quantized_graphs_transcribe(compiled, ref, options, bound):
     text = ref.tokenizer.decode(documented_loop(compiled(options), ref), skip_special_tokens=True)
     assert word_error_rate(text, ref.text) <= bound

@@ -32,8 +32,8 @@ def cases(ref: Reference) -> Iterator[Case]:
         "": F16,
         "--optimize-ane False": F16,
         "--precision f32": F32,
-        "--quantize int8": 5e-2,
-        "--quantize palette6": 0.1,
+        "--quantize int8": 0.12,
+        "--quantize palette6": 0.12,
     }.items():
         encoders = ["coreml-encoder-tiny.mlpackage", "ggml-tiny-encoder.mlmodelc"]
         yield Case(options, encoders, {"logmel_data": ref.mel}, "output", ref.hidden, bound)

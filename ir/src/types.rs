@@ -148,7 +148,7 @@ impl fmt::Display for Dim {
 /// ```
 #[macro_export]
 macro_rules! shape {
-    ($($dim:expr),* $(,)?) => { vec![$($crate::Dim::from($dim)),*] };
+    ($($dim:expr),* $(,)?) => { ::std::vec::Vec::<$crate::Dim>::from([$($crate::Dim::from($dim)),*]) };
 }
 
 /// The type of a value: its elements and its shape, which is row-major.

@@ -1,4 +1,4 @@
-use std::f32::consts::FRAC_1_SQRT_2;
+use std::f32::consts::SQRT_2;
 
 use wgc_ir::{
     Attention, Binary, Builder, Constant, DType, Dim, Encoding, Error, Mask, Module, Node, Op, Reduction, Result,
@@ -40,7 +40,7 @@ fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<V
             builder.constant(Constant::literal(*dtype, &[length], (start..start + length).map(|index| index as f32))?)
         }
         (Op::Gelu, &[x]) => {
-            let scaled = builder.binary_scalar(Binary::Div, x, FRAC_1_SQRT_2.recip())?;
+            let scaled = builder.binary_scalar(Binary::Div, x, SQRT_2)?;
             let erf = builder.apply(Op::Unary(Unary::Erf), &[scaled])?;
             let gate = builder.binary_scalar(Binary::Add, erf, 1.0)?;
             let gated = builder.binary(Binary::Mul, x, gate)?;
@@ -57,6 +57,15 @@ fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<V
             let steps = range_along(builder, table, axis, builder.type_of(position).dtype)?;
             let is_target = builder.binary(Binary::Equal, steps, position)?;
             builder.apply(Op::Select, &[is_target, slice, table])?
+        }
+        // Some runtimes take the shape of the result from the choices alone.
+        (Op::Select, &[condition, a, b]) => {
+            let chosen = builder.apply(Op::Select, operands)?;
+            let whole = builder.type_of(chosen).clone();
+            let Some(shape) = whole.fixed_shape().filter(|_| *builder.type_of(a) != whole) else { return Ok(None) };
+            let zeros = builder.constant(Constant::literal(whole.dtype, &shape, vec![0.0; shape.iter().product()])?);
+            let widened = builder.binary(Binary::Add, a, zeros)?;
+            builder.apply(Op::Select, &[condition, widened, b])?
         }
         (&Op::Dequantize(encoding), _) => dequantize(builder, encoding, operands)?,
         _ => return Ok(None),

@@ -110,14 +110,12 @@ fn verdict(checked: &[Checked]) -> String {
         return format!("FAIL: {} for {}: {fault}.", target.summary.format, target.summary.consumer);
     }
     let verifications = || checked.iter().map(|target| &target.verification);
-    let outputs = verifications().flat_map(|each| {
-        each.graphs.iter().flat_map(|graph| &graph.outputs).map(|output| (output.bounded_error(), each.bound))
-    });
-    let (error, bound) = outputs.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    let outputs = verifications().flat_map(|each| &each.graphs).flat_map(|graph| &graph.outputs);
+    let error = outputs.map(|output| output.error).fold(0.0, f64::max);
     let same = verifications().flat_map(|each| &each.transcripts).map(|pair| pair.reference == pair.compiled).min();
     let transcript =
         same.map_or("", |same| if same { ", and the same transcript" } else { ", though the transcript differs" });
-    format!("PASS: output error at most {error:.1e} (bound {bound:.1e}), no overflow{transcript}.")
+    format!("PASS: every error within its bound (at most {error:.1e} at the outputs), no overflow{transcript}.")
 }
 
 /// Found before the work starts, so that a slip costs no wait and no input.
@@ -173,12 +171,7 @@ impl fmt::Display for Report<'_> {
                 }
                 let output =
                     |name, error| [format!("  -> {name}"), format!("{error:.1e}"), String::new(), String::new()];
-                for each in &graph.outputs {
-                    rows.push(output(each.name.clone(), each.error));
-                    rows.extend(
-                        each.centred_error.map(|error| output(format!("{} less their mean", each.name), error)),
-                    );
-                }
+                rows.extend(graph.outputs.iter().map(|each| output(&each.name, each.error)));
             }
             f.write_str(&console::table(&rows))?;
             if let Some(pair) = &verification.transcripts {

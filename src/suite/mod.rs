@@ -78,8 +78,9 @@ fn check_each(emitter: &dyn Emitter, mut check_files: impl FnMut(&Case, &Files) 
     Ok(refused)
 }
 
-fn bytes(files: &Files) -> Result<Vec<(&str, Option<Vec<u8>>)>> {
-    files.iter().map(|(path, _)| Ok((path, files.get(path).map(|contents| contents.to_vec()).transpose()?))).collect()
+fn bytes(files: &Files) -> Result<Vec<(&str, Vec<u8>)>> {
+    let contents = files.iter().filter_map(|(path, _)| Some((path, files.get(path)?)));
+    contents.map(|(path, contents)| Ok((path, contents.to_vec()?))).collect()
 }
 
 /// The cases, in a fixed order. A later release may add some.

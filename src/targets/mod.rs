@@ -1,4 +1,4 @@
-//! The targets that wgc ships. They use nothing that a plug-in lacks.
+//! The targets that wgc ships. They build their graphs with the public API alone.
 
 mod coreml;
 mod genai;

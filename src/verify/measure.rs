@@ -9,6 +9,8 @@ use wgc_ir::{DType, Layout, Mask, Module, Node, Op, Port, Value};
 use crate::{Error, Graph, Recipe, Result, Signal};
 
 pub(crate) const F16_MAX: f32 = 65504.0;
+/// The first step's logits are small, since terms cancel, so a sound model's relative error is a few times larger there.
+const LOGITS_ALLOWANCE: f64 = 4.0;
 
 /// The reference's values: of the whole clip for the encoder, and of the first step for the decoder.
 pub(super) struct Known {
@@ -45,24 +47,15 @@ pub(crate) struct Layer {
 pub(crate) struct Output {
     pub name: String,
     pub error: f64,
-    /// For logits, the error once each side's mean is taken out. Softmax ignores the mean, which can make the plain
-    /// error of a sound model many times larger, so this is the one that is held to the bound.
-    pub centred_error: Option<f64>,
-}
-
-impl Output {
-    pub(crate) fn bounded_error(&self) -> f64 {
-        self.centred_error.unwrap_or(self.error)
-    }
+    /// The largest error that passes.
+    pub bound: f64,
 }
 
 impl Measured {
-    /// Each compared layer and then each output, with its error.
-    pub(crate) fn errors(&self) -> impl Iterator<Item = (String, f64)> {
-        let layers = self.layers.iter().filter_map(|layer| Some((layer.name.clone(), layer.error?)));
-        layers.chain(
-            self.outputs.iter().map(|output| (format!("{}'s {}", self.name, output.name), output.bounded_error())),
-        )
+    /// Each compared layer and then each output, with its error and its bound. `bound` is that of the layers.
+    pub(crate) fn errors(&self, bound: f64) -> impl Iterator<Item = (String, f64, f64)> {
+        let layers = self.layers.iter().filter_map(move |layer| Some((layer.name.clone(), layer.error?, bound)));
+        layers.chain(self.outputs.iter().map(|each| (format!("{}'s {}", self.name, each.name), each.error, each.bound)))
     }
 
     /// The first thing that is wrong. What follows it is mostly its consequence.
@@ -73,13 +66,13 @@ impl Measured {
                 layer.name, layer.peak
             ));
         }
-        let (place, error) = self.errors().find(|(_, error)| *error > bound)?;
+        let (place, error, bound) = self.errors(bound).find(|(_, error, bound)| error > bound)?;
         let remedy = match (&recipe.quantization, recipe.precision.dtype()) {
             (Some(_), _) => "Quantize with more bits, or not at all",
             (None, DType::F16) => "Try --fold-layer-norm False, or --precision f32",
             (None, _) => "In f32 that points to a faulty pass, or to weights that are not sound",
         };
-        Some(format!("the error first passes the bound of {bound:.0e} at {place}, where it is {error:.1e}. {remedy}"))
+        Some(format!("the error first passes the bound of {bound:.1e} at {place}, where it is {error:.1e}. {remedy}"))
     }
 }
 
@@ -106,6 +99,7 @@ pub(super) fn run(
     graph: &Graph,
     module: &Module,
     known: &Known,
+    bound: f64,
     outputs: &mut HashMap<String, Tensor>,
     progress: &dyn Fn(f32),
 ) -> Result<Measured> {
@@ -124,21 +118,18 @@ pub(super) fn run(
     for tap in module.taps() {
         let layer = layers.iter_mut().find(|layer| layer.name == tap.name);
         if let (Some(layer), Some(ours), Some(expected)) = (layer, taps.get(&tap.name), known.taps.get(&tap.name)) {
-            layer.error = Some(start(&in_rows(ours, tap.layout), expected).relative_error(expected));
+            layer.error = Some(error_of_start(&in_rows(ours, tap.layout), expected));
         }
     }
     let mut compared = Vec::new();
     for (port, result) in module.outputs().iter().zip(results) {
-        let errors = match (graph.signals.get(&port.name), &known.logits) {
-            (Some(Signal::Mel), _) => Some((start(&result, &known.mel).relative_error(&known.mel), None)),
-            (Some(&Signal::Audio(layout)), _) => Some((in_rows(&result, layout).relative_error(&known.audio), None)),
-            (Some(Signal::Logits), Some(expected)) => {
-                let logits = start(&result, expected);
-                Some((logits.relative_error(expected), Some(centred(&logits).relative_error(&centred(expected)))))
-            }
+        let measured = match (graph.signals.get(&port.name), &known.logits) {
+            (Some(Signal::Mel), _) => Some((error_of_start(&result, &known.mel), bound)),
+            (Some(&Signal::Audio(layout)), _) => Some((in_rows(&result, layout).relative_error(&known.audio), bound)),
+            (Some(Signal::Logits), Some(logits)) => Some((error_of_start(&result, logits), bound * LOGITS_ALLOWANCE)),
             _ => None,
         };
-        compared.extend(errors.map(|(error, centred_error)| Output { name: port.name.clone(), error, centred_error }));
+        compared.extend(measured.map(|(error, bound)| Output { name: port.name.clone(), error, bound }));
         outputs.insert(port.name.clone(), result);
     }
     Ok(Measured { name: module.name().into(), layers, outputs: compared })
@@ -209,14 +200,10 @@ fn record_peak(module: &Module, node: &Node, results: &[Tensor], layers: &mut Ve
     }
 }
 
-/// As much of `ours` as the reference has: a padded decoder is compared on its first row.
-fn start(ours: &Tensor, expected: &Tensor) -> Tensor {
-    Tensor::from_fn(expected.shape(), |index| ours.values().get(index).copied().unwrap_or(f32::NAN))
-}
-
-fn centred(logits: &Tensor) -> Tensor {
-    let mean = logits.values().iter().copied().map(f64::from).sum::<f64>() / logits.values().len() as f64;
-    Tensor::from_fn(logits.shape(), |index| logits.values()[index] - mean as f32)
+/// The error of as much of `ours` as the reference has: a padded decoder is compared on its first row.
+fn error_of_start(ours: &Tensor, expected: &Tensor) -> f64 {
+    let element = |index| ours.values().get(index).copied().unwrap_or(f32::NAN);
+    Tensor::from_fn(expected.shape(), element).relative_error(expected)
 }
 
 /// A batch of one sequence, as `[1, S, D]`.

@@ -35,7 +35,7 @@ pub(crate) struct Reference {
 /// How one target compares with the reference.
 #[derive(Serialize)]
 pub(crate) struct Verification {
-    /// The largest relative error that passes.
+    /// The largest relative error that passes in a layer.
     pub bound: f64,
     pub graphs: Vec<Measured>,
     pub transcripts: Option<Transcripts>,
@@ -115,11 +115,13 @@ impl Reference {
     pub(crate) fn verify(&self, compiled: &Compiled, progress: &Progress) -> Result<Verification> {
         let plan = &compiled.plan;
         let model = plan.stored_model.as_ref().unwrap_or(&self.checkpoint);
-        let graphs = emitted_graphs(compiled)?;
+        let (graphs, bound) = (emitted_graphs(compiled)?, bound(&plan.recipe));
         let (mut outputs, mut measured, mut audio) = (HashMap::new(), Vec::new(), self.known.audio.clone());
         for (graph, module) in &graphs {
             let activity = format!("compiled {}", module.name());
-            measured.push(measure::run(graph, module, &self.known, &mut outputs, &|done| progress(&activity, done))?);
+            measured.push(measure::run(graph, module, &self.known, bound, &mut outputs, &|done| {
+                progress(&activity, done)
+            })?);
             for port in module.outputs() {
                 if let Some(&Signal::Audio(layout)) = graph.signals.get(&port.name) {
                     audio = measure::in_rows(&outputs[&port.name], layout);
@@ -148,7 +150,6 @@ impl Reference {
                 })?);
         }
 
-        let bound = bound(&plan.recipe);
         let faults = measured.iter().filter_map(|graph| graph.fault(bound, &plan.recipe)).collect();
         let warnings = measured
             .iter()

@@ -43,13 +43,10 @@ impl std::fmt::Display for Page<'_> {
 fn section(html: &mut impl Write, verification: &Verification) -> Result {
     verification.faults.iter().try_for_each(|fault| writeln!(html, "<p class=\"fault\">{}</p>", escape(fault)))?;
     let graphs = || verification.graphs.iter();
-    let errors = graphs().flat_map(|graph| graph.errors()).map(|(name, value)| Bar {
-        name,
-        value,
-        is_bad: value > verification.bound,
-    });
+    let errors = graphs().flat_map(|graph| graph.errors(verification.bound));
+    let errors = errors.map(|(name, value, bound)| Bar { name, value, is_bad: value > bound });
     writeln!(html, "<h3>Relative error after each layer</h3>")?;
-    plot(html, &errors.collect::<Vec<_>>(), (verification.bound, "bound"), |value| format!("{value:.1e}"))?;
+    plot(html, &errors.collect::<Vec<_>>(), (verification.bound, "bound for layers"), |value| format!("{value:.1e}"))?;
 
     let headroom = |layer: &super::measure::Layer| {
         Some(Bar { name: layer.name.clone(), value: layer.headroom?.into(), is_bad: layer.overflow.is_some() })

@@ -41,6 +41,9 @@ impl Emitter for CoreMl {
                 };
                 module.type_of(node.operands[0]).rank() <= 3 && node.operands[1..].iter().all(is_stored)
             }
+            Op::Select => {
+                node.operands[1..].iter().any(|&choice| module.type_of(choice) == module.type_of(node.results[0]))
+            }
             Op::Dequantize(encoding) => encoding != Encoding::Grouped,
             Op::Range { .. } | Op::Scatter { .. } | Op::Attention(_) | Op::Cache(_) => false,
             _ => true,

@@ -147,7 +147,7 @@ impl Quantizer {
                         (Part::ZeroPoints, _) => int8_grid(values).1,
                         (_, Scheme::Int8) => int8_grid(values).0,
                         (_, Scheme::Int4(_)) => int4_scale(values),
-                        (_, Scheme::Palette(_)) => f16_at_least(peak(values)),
+                        (_, Scheme::Palette(_)) => f16_at_least(peak(values)) / PALETTE_REACH,
                     };
                     out.next().into_iter().for_each(|out| *out = parameter);
                 })?;
@@ -266,6 +266,10 @@ fn encode_int4(weights: &mut [f32], group: usize) {
     }
 }
 
+/// Entries lie within this, which is about a row's largest weight. A product is then no nearer to overflow before its
+/// row scale is applied than after.
+const PALETTE_REACH: f32 = 1.0 / 16.0;
+
 /// Palettes are fitted to a histogram of this many bins over [-1, 1], the middle one being zero.
 const BINS: usize = 4097;
 const HALF_RANGE: f32 = (BINS / 2) as f32;
@@ -305,8 +309,9 @@ impl Palette {
             }
             entries.sort_by(f32::total_cmp);
         }
+        entries.iter_mut().for_each(|entry| *entry *= PALETTE_REACH);
         super::round_to_f16(&mut entries);
-        let borders: Vec<f32> = entries.windows(2).map(|pair| pair[0].midpoint(pair[1])).collect();
+        let borders: Vec<f32> = entries.windows(2).map(|pair| pair[0].midpoint(pair[1]) / PALETTE_REACH).collect();
         let codes = (0..BINS).map(|i| borders.partition_point(|&border| border < bin_centre(i)) as u8).collect();
         Self { entries, codes }
     }

@@ -1,8 +1,5 @@
 use std::ops::Range;
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
-
 use super::{Constant, Expr, kernels};
 use crate::error::ensure;
 use crate::{DType, Error, Result, WeightFault};
@@ -138,8 +135,7 @@ impl Constant {
         }
         let bytes = &mut bytemuck::cast_slice_mut(spare)[..size];
         if self.dtype == DType::F16 {
-            self.check_fits_f16(values)?;
-            bytemuck::cast_slice_mut::<u8, f16>(bytes).convert_from_f32_slice(values);
+            self.check_fits_f16(&[kernels::narrow(values, bytemuck::cast_slice_mut(bytes))])?;
         } else {
             kernels::pack_integers(values, self.dtype.bits(), bytes);
         }

@@ -8,6 +8,9 @@ use multiversion::multiversion;
 /// Independent partial sums, enough to fill the widest vector unit.
 pub(super) const LANES: usize = 16;
 
+/// Elements that fit the first-level cache several times over.
+const PIECE: usize = 1024;
+
 /// The largest magnitude; NaN if there is one. Magnitudes order as their bits do, and integers vectorize.
 #[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
 pub fn peak(values: &[f32]) -> f32 {
@@ -41,13 +44,25 @@ pub(super) fn add_products(rows: &[f32], vector: &[f32], sums: &mut [f32]) {
     }
 }
 
+/// Converts to f16, and returns the largest magnitude. Both happen on one piece at a time, while it is in the nearest cache.
+#[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon+fp16"))]
+pub(super) fn narrow(values: &[f32], halves: &mut [f16]) -> f32 {
+    let mut peak = 0;
+    for (values, halves) in values.chunks(PIECE).zip(halves.chunks_mut(PIECE)) {
+        peak = values.iter().map(|value| value.abs().to_bits()).fold(peak, u32::max);
+        halves.convert_from_f32_slice(values);
+    }
+    f32::from_bits(peak)
+}
+
 /// Rounds each value to the nearest f16. One that is too large becomes infinite.
+#[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon+fp16"))]
 pub fn round_to_f16(values: &mut [f32]) {
-    let mut halves = [f16::ZERO; 1024];
-    for chunk in values.chunks_mut(halves.len()) {
-        let halves = &mut halves[..chunk.len()];
-        halves.convert_from_f32_slice(chunk);
-        halves.convert_to_f32_slice(chunk);
+    let mut halves = [f16::ZERO; PIECE];
+    for piece in values.chunks_mut(PIECE) {
+        let halves = &mut halves[..piece.len()];
+        halves.convert_from_f32_slice(piece);
+        halves.convert_to_f32_slice(piece);
     }
 }
 

@@ -56,7 +56,7 @@ def test_whisper_cpp(compiled, ref, options, bound):
 
 @pytest.mark.parametrize(
     ("mode", "megabytes", "bound", "logits_bound"),
-    [("int8", 10.0, 2.6e-2, 0.1), ("palette6", 7.2, 6.5e-2, 0.1), ("palette4", 6.5, 0.4, 0.5)],
+    [("int8", 10.0, 2.6e-2, 0.1), ("palette6", 7.2, 6.5e-2, 0.1), ("palette4", 6.0, 0.25, 0.5)],
 )
 def test_quantized(compiled, ref, mode, megabytes, bound, logits_bound):
     folder = compiled(f"-o coreml --quantize {mode}")

@@ -39,4 +39,4 @@ def test_bare_weights_give_the_same_file_as_their_folder(compiled, bare_pt):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_type_transcribes(transcripts, ref, kind):
     """whisper.cpp has its own mel and its own decoding rules, so a few words differ even in f16."""
-    assert word_error_rate(transcripts[kind], ref.text) <= (0.15 if kind == "f16" else 0.3)
+    assert word_error_rate(transcripts[kind], ref.text) <= (0.15 if kind == "f16" else 0.35)

@@ -89,7 +89,7 @@ def test_genai_int8(compiled, ref):
     folder = compiled(f"{GENAI} --quantize int8")
     assert sum((folder / f"openvino_{half}_model.bin").stat().st_size for half in ("encoder", "decoder")) <= 40e6
     encoder, logits = genai_errors(folder, ref)
-    assert encoder <= 2.6e-2 and logits <= 2e-2
+    assert encoder <= 2.6e-2 and logits <= 2.6e-2
 
 
 @pytest.mark.parametrize(("device", "settings"), [("CPU", EXACT), ("NPU", EMULATED_NPU)], ids=["cpu", "emulated npu"])

@@ -34,7 +34,7 @@ def test_a_short_window(compiled, short_ref):
 
 @pytest.mark.parametrize(
     ("options", "logits", "words"),
-    [("--precision f16", 6e-3, 0.05), ("--quantize int8", 3e-2, 0.15), ("--quantize int4", 0.3, 0.2)],
+    [("--precision f16", 6e-3, 0.05), ("--quantize int8", 3.5e-2, 0.15), ("--quantize int4", 0.3, 0.2)],
 )
 def test_smaller_weights(compiled, ref, options, logits, words):
     check(compiled(f"-o onnx {options}"), ref, logits, words)

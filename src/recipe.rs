@@ -50,7 +50,9 @@ impl Recipe {
             passes.push(Arc::new(Quantize(move |matrix: &Matrix| mode.choose(matrix))));
         }
         match self.precision {
-            Precision::F16 if self.computes_in_f32 => passes.push(Arc::new(HalfWeights)),
+            Precision::F16 if self.computes_in_f32 => {
+                passes.push(Arc::new(HalfWeights { spares_first_layer: self.quantization.is_none() }))
+            }
             Precision::F16 => passes.push(Arc::new(HalfPrecision)),
             Precision::F32 => {}
         }

@@ -41,7 +41,10 @@ impl Pass for HalfPrecision {
 }
 
 /// Stores matrices, and the scales of quantized ones, in f16. Arithmetic stays f32, and so do vectors, which are small.
-pub struct HalfWeights;
+pub struct HalfWeights {
+    /// Whether a convolution of an input keeps f32 weights. They are few, and every layer inherits their error.
+    pub spares_first_layer: bool,
+}
 
 impl Pass for HalfWeights {
     fn name(&self) -> &str {
@@ -49,9 +52,18 @@ impl Pass for HalfWeights {
     }
 
     fn run(&self, module: &Module, _: &mut Vec<Note>) -> Result<Module> {
+        let uses = module.uses();
+        let first_layer = module
+            .inputs()
+            .iter()
+            .flat_map(|port| uses.readers(port.value))
+            .filter(|node| matches!(node.op, Op::Conv { .. }));
+        let spared: Vec<_> = first_layer.filter(|_| self.spares_first_layer).map(|node| node.operands[1]).collect();
         module.rewrite(|builder, node, _| {
             let stored = match &node.op {
-                _ if module.type_of(node.results[0]).dtype != DType::F32 => return Ok(None),
+                _ if module.type_of(node.results[0]).dtype != DType::F32 || spared.contains(&node.results[0]) => {
+                    return Ok(None);
+                }
                 Op::Constant(weight) if weight.shape().len() > 1 => builder.constant(weight.cast(DType::F16)),
                 Op::Dequantize(_) => {
                     let parts = node.operands.iter().filter_map(|&part| module.as_constant(part));

@@ -126,7 +126,7 @@ fn half_precision_keeps_the_boundary() {
 
 #[test]
 fn half_weights_are_exact_when_the_weights_are() {
-    insta::assert_snapshot!(check(&parse(BLOCK), &[&HalfWeights], 0.0));
+    insta::assert_snapshot!(check(&parse(BLOCK), &[&HalfWeights { spares_first_layer: true }], 0.0));
 }
 
 #[test]
@@ -258,7 +258,7 @@ proptest! {
         layers in prop::collection::vec((0..9u8, 0..64usize), 1..9),
     ) {
         let module = network(batch, length, &scope, &layers).unwrap();
-        let exact: [&dyn Pass; 6] = [&FoldLayerNorm, &FoldAttentionScale, &NeuralEngineLayout, &HalfWeights, &Lower(simple_ops), &CleanUp];
+        let exact: [&dyn Pass; 6] = [&FoldLayerNorm, &FoldAttentionScale, &NeuralEngineLayout, &HalfWeights { spares_first_layer: true }, &Lower(simple_ops), &CleanUp];
         for pass in exact {
             check(&module, &[pass], 2e-5);
         }

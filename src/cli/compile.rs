@@ -99,11 +99,14 @@ fn write(files: &Files, folder: &Path, model: &Model, console: &Console) -> Outc
 fn warn_of_rivals(files: &Files, compiled: &[Compiled], folder: &Path, console: &mut Console) {
     let mut names: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
     names.sort();
-    for name in names.iter().filter_map(|name| name.to_str()).filter(|name| files.get(name).is_none()) {
+    let written = output::entries(files);
+    for name in
+        names.iter().filter_map(|name| name.to_str()).filter(|name| written.iter().all(|entry| entry.name != *name))
+    {
         if compiled.iter().flat_map(|compiled| &compiled.plan.rivals).any(|ending| name.ends_with(ending)) {
             let path = folder.join(name);
             console.warn(&format!(
-                "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it",
+                "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",
                 path.display()
             ));
         }

@@ -47,6 +47,13 @@ pub(super) fn select<'t>(
     targets: &'t [Box<dyn Target>],
     console: &mut Console,
 ) -> Outcome<Vec<Job<'t>>> {
+    let shapes_output = !arguments.quantize.is_empty()
+        || arguments.precision.is_some()
+        || arguments.audio_ctx.is_some()
+        || arguments.fold_layer_norm.is_some();
+    if arguments.formats.is_empty() && shapes_output {
+        return Err(Failure::Usage("these options describe an output. Name its format with -o".into()));
+    }
     let chosen = choose_targets(arguments, targets)?;
     let (precision, modes) = precision_and_modes(arguments)?;
     let known = |target: &'t dyn Target, mode: &str| {
@@ -137,9 +144,10 @@ fn precision_and_modes(arguments: &TargetArguments) -> Outcome<(Option<Precision
 /// Gives the jobs their model's name, and names encoders after the ggml file that is written in this run, or was read.
 pub(super) fn name(jobs: &mut [Job], model: &Model) {
     let name = &model.identity.name;
-    let written = jobs.iter().find(|job| job.target.format() == "ggml").map(|job| {
-        let suffix = job.settings.quantization.as_ref().map_or(String::new(), |mode| format!("-{mode}"));
-        format!("ggml-{}{suffix}", without_quantization(name))
+    let ggml = jobs.iter().find(|job| job.target.format() == "ggml");
+    let written = ggml.map(|job| match &job.settings.quantization {
+        Some(mode) => format!("ggml-{}-{mode}", without_quantization(name)),
+        None => format!("ggml-{name}"),
     });
     for job in jobs {
         job.settings.name.clone_from(name);

@@ -55,8 +55,10 @@ pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome
     if arguments.revision.is_some() && place.snapshot.is_none() {
         console.warn("--revision is ignored, since the model is a local path");
     }
-    let is_ggml_file = checkpoint.provenance().container == "ggml" && typed.is_file() && arguments.name.is_none();
-    let ggml_stem = typed.file_stem().filter(|_| is_ggml_file).map(|stem| stem.to_string_lossy().into());
+    let provenance = checkpoint.provenance();
+    let ggml_file =
+        provenance.weight_files.first().filter(|_| provenance.container == "ggml" && arguments.name.is_none());
+    let ggml_stem = ggml_file.and_then(|file| file.file_stem()).map(|stem| stem.to_string_lossy().into());
     let name = arguments.name.clone().unwrap_or_else(|| name_of(&typed));
     let (repository, commit) = place.snapshot.unzip();
     let identity =
@@ -93,13 +95,23 @@ fn name_of(typed: &Path) -> String {
     };
     let mut name = last_part(typed);
     if typed.is_file() {
-        let generic =
-            ["model", "pytorch_model", "adapter_model", "encoder_model", "decoder_model", "decoder_model_merged"];
+        let generic = [
+            "model",
+            "pytorch_model",
+            "adapter_model",
+            "encoder_model",
+            "decoder_model",
+            "decoder_model_merged",
+            "decoder_with_past_model",
+            "cross_kv",
+            "decoder_step",
+        ];
         let first_word = name.split('.').next().unwrap_or_default();
         let is_shard = |rest: &str| rest.strip_prefix('-').is_some_and(|rest| rest.contains("-of-"));
         if generic.iter().filter_map(|word| first_word.strip_prefix(word)).any(|rest| rest.is_empty() || is_shard(rest))
         {
-            name = last_part(typed.parent().unwrap_or(typed));
+            let folder = typed.parent().unwrap_or(typed);
+            name = last_part(folder.parent().filter(|_| folder.ends_with("onnx")).unwrap_or(folder));
         } else if let Some((stem, extension)) = name.rsplit_once('.')
             && !stem.is_empty()
             && WEIGHT_EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(extension))

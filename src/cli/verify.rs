@@ -10,7 +10,7 @@ use super::arguments::VerifyArguments;
 use super::jobs::{self, Summary};
 use super::model::{self, Identity, Model};
 use super::{Console, Failure, Outcome, console};
-use crate::verify::{self, Reference, Verification, audio, files, report};
+use crate::verify::{self, Layer, Reference, Verification, audio, files, report};
 use crate::{Error, Target, output};
 
 const CAVEAT: &str = "This checks arithmetic on this computer's CPU, not the device: it says nothing of speed, \
@@ -159,9 +159,14 @@ impl fmt::Display for Report<'_> {
         for Checked { summary, verification, .. } in &self.targets {
             writeln!(f, "{summary}, on {}", self.audio)?;
             let mut rows = Vec::new();
-            for graph in &verification.graphs {
+            let is_shown = |layer: &&Layer| layer.error.is_some() || layer.headroom.is_some();
+            for graph in verification
+                .graphs
+                .iter()
+                .filter(|graph| !graph.outputs.is_empty() || graph.layers.iter().any(|layer| is_shown(&layer)))
+            {
                 rows.push([graph.name.clone(), "error".into(), "peak".into(), "f16 headroom".into()]);
-                for layer in graph.layers.iter().filter(|layer| layer.error.is_some() || layer.headroom.is_some()) {
+                for layer in graph.layers.iter().filter(is_shown) {
                     let mut headroom = layer
                         .headroom
                         .map_or(String::new(), |times| format!("{times:.*}x", if times < 10.0 { 2 } else { 0 }));

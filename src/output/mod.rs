@@ -41,6 +41,9 @@ pub(crate) fn write(files: &Files, folder: &Path, input: &Provenance, progress: 
     if let Some((path, _)) = files.iter().find(|(path, _)| !is_inside(path)) {
         return Err(Error::Refused(format!("the target names a file outside the output folder: {path:?}")));
     }
+    if folder.is_file() {
+        return Err(Error::Refused(format!("{}: this is a file. Give a folder as --out-dir", folder.display())));
+    }
     let entries = entries(files);
     entries.iter().try_for_each(|entry| check_replaceable(&folder.join(entry.name), entry, input))?;
 

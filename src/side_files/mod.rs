@@ -10,7 +10,7 @@ mod settings;
 mod tests;
 mod tokenizer;
 
-use wgc_whisper::vocabulary::TokenKind;
+use wgc_whisper::vocabulary::{TokenKind, Vocabulary};
 use wgc_whisper::{Checkpoint, Error};
 
 use settings::Settings;
@@ -22,6 +22,14 @@ pub(crate) struct SideFiles {
     warnings: Vec<String>,
 }
 
+/// The warning that a vocabulary is the standard one, if it was not the model's own.
+pub(crate) fn assumption(vocabulary: &Vocabulary) -> Option<String> {
+    let size = vocabulary.tokens().len();
+    let warning =
+        || format!("no tokenizer came with the model, so the standard vocabulary of {size} tokens is assumed");
+    vocabulary.is_assumed().then(warning)
+}
+
 impl SideFiles {
     /// Completes the checkpoint's own side files, or builds them where it has none.
     pub(crate) fn new(checkpoint: &Checkpoint) -> Result<Self, Error> {
@@ -29,11 +37,7 @@ impl SideFiles {
         let (dimensions, mut warnings) = (checkpoint.dimensions(), Vec::new());
         let decoder = dimensions.decoder.expect("a model with a vocabulary has a decoder");
         let size = dimensions.vocabulary;
-        if vocabulary.is_assumed() {
-            warnings.push(format!(
-                "no tokenizer came with the model, so the standard vocabulary of {size} tokens is assumed"
-            ));
-        }
+        warnings.extend(assumption(vocabulary));
         if let Some(id) = vocabulary.tokens().iter().position(|token| token.kind == TokenKind::Unnamed) {
             warnings.push(format!(
                 "the tokenizer does not name all {size} of the model's tokens ({id} is the first that it lacks). \

@@ -29,6 +29,7 @@ impl Target for OpenVinoGenAi {
         let usage = "In Python, with CPU, GPU or NPU as the device and 16 kHz samples:\n  \
                      openvino_genai.WhisperPipeline(folder, \"CPU\").generate(samples)";
         let mut plan = Plan::new(openvino::recipe(settings), usage);
+        plan.rivals.push("openvino_decoder_model.xml".into());
         // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
         let ports = ["input_features", "last_hidden_state"];
         plan.add(

@@ -6,10 +6,10 @@ use wgc_codecs::ggml::{Header, Record, Sizes, TensorType};
 use wgc_emitters::Contents;
 use wgc_ir::{Constant, DType, Leaf, LeafError};
 use wgc_whisper::vocabulary::Vocabulary;
-use wgc_whisper::{Checkpoint, HeadCounts, Stack, mel};
+use wgc_whisper::{Checkpoint, Stack, mel};
 
 use super::whisper_cpp;
-use crate::{Error, Plan, Precision, Recipe, Result, Settings, Target};
+use crate::{Error, Plan, Precision, Recipe, Result, Settings, Target, side_files};
 
 /// whisper.cpp takes a model with more tokens than this to be multilingual, with a language for each further one.
 const ENGLISH_VOCABULARY: usize = 51_864;
@@ -39,16 +39,8 @@ impl Target for GgmlWhisperCpp {
         let floats = if recipe.precision == Precision::F32 { TensorType::F32 } else { TensorType::F16 };
         let header = header(checkpoint, quantized.unwrap_or(floats))?;
 
-        let (mut file, mut stored) = (Contents::from(header.to_bytes()), Vec::new());
-        for (name, weight) in checkpoint.weights() {
-            stored.push((name.into(), append(&mut file, name, weight, header.matrices)));
-        }
-        let heads =
-            HeadCounts { encoder: Some(header.encoder.heads as usize), decoder: Some(header.decoder.heads as usize) };
-        let original = checkpoint.clone();
-        let stored = Checkpoint::new(stored.into_iter().collect(), heads)?
-            .with_provenance(checkpoint.provenance().clone())
-            .with_vocabulary(move |_| original.vocabulary().cloned());
+        let mut file = Contents::from(header.to_bytes());
+        let stored = checkpoint.map_weights(|name, weight| append(&mut file, name, weight, header.matrices))?;
 
         let suffix = quantized.map_or(String::new(), |kind| format!("-{}", kind.name()));
         let stem = settings.ggml_stem.clone().unwrap_or_else(|| format!("ggml-{}{suffix}", settings.name));
@@ -56,6 +48,11 @@ impl Target for GgmlWhisperCpp {
         let mut plan = Plan::new(recipe, &format!("Run it with whisper.cpp:\n  {command}"));
         plan.files.add(&format!("{stem}.bin"), file);
         plan.stored_model = Some(stored);
+        // whisper.cpp loads any encoder of the right name, whatever weights it came from.
+        plan.rivals = vec![
+            format!("{}-encoder.mlmodelc", whisper_cpp::without_quantization(&stem)),
+            format!("{stem}-encoder-openvino.xml"),
+        ];
         plan.warnings = warnings(checkpoint, &header)?;
         Ok(plan)
     }
@@ -119,11 +116,7 @@ fn has_usual_ids(vocabulary: &Vocabulary) -> bool {
 }
 
 fn warnings(checkpoint: &Checkpoint, header: &Header) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
-    if checkpoint.vocabulary()?.is_assumed() {
-        warnings
-            .push(format!("the model has no tokenizer, so the standard one of {} tokens is used", header.vocabulary));
-    }
+    let mut warnings = Vec::from_iter(side_files::assumption(checkpoint.vocabulary()?));
     if header.matrices == TensorType::F32 {
         let remedy = "Use this file with a Core ML or OpenVINO encoder, or leave --precision out";
         warnings.push(format!("whisper.cpp's CPU back end aborts on the convolutions of an f32 file. {remedy}"));

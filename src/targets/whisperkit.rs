@@ -31,6 +31,7 @@ impl Target for CoreMlWhisperKit {
         let usage = "In Swift, with the path of this folder as `folder`:\n  \
                      try await WhisperKit(WhisperKitConfig(modelFolder: folder, tokenizerFolder: URL(filePath: folder)))";
         let mut plan = coreml::new_plan(settings, usage);
+        plan.rivals.push("TextDecoder.mlmodelc".into());
         plan.add_exact(coreml::emitter(settings), vec![spectrogram(checkpoint)?]);
         let ports = [(MEL, Layout::ChannelsFirst), (AUDIO, Layout::ChannelsFirst)];
         plan.add(coreml::emitter(settings), [coreml::encoder(checkpoint, "AudioEncoder", ports, DType::F16)?]);

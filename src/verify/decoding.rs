@@ -6,6 +6,7 @@ use wgc_ir::{DType, Dim, Layout, Module, Node, shape};
 use wgc_whisper::vocabulary::Vocabulary;
 use wgc_whisper::{Checkpoint, Decoding};
 
+use super::measure::{Layer, record_peak};
 use crate::{Error, Graph, Result, Signal, Signature};
 
 pub(super) struct Transcript {
@@ -63,7 +64,10 @@ pub(super) fn likeliest_language(vocabulary: &Vocabulary, logits: &Tensor) -> Op
 }
 
 pub(super) struct Decoder<'a> {
+    module: &'a Module,
     interpreter: Interpreter<'a>,
+    /// The largest values of all steps so far.
+    pub layers: Vec<Layer>,
     audio: &'a Tensor,
     position: usize,
     max_positions: usize,
@@ -73,7 +77,8 @@ impl<'a> Decoder<'a> {
     /// `module` is [`cached_decoder`], after any passes.
     pub(super) fn new(checkpoint: &Checkpoint, module: &'a Module, audio: &'a Tensor) -> Self {
         let max_positions = checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.positions);
-        Self { interpreter: Interpreter::new(module).rounding().keeping_weights(), audio, position: 0, max_positions }
+        let interpreter = Interpreter::new(module).rounding().keeping_weights();
+        Self { module, interpreter, layers: Vec::new(), audio, position: 0, max_positions }
     }
 
     /// The logits after each of some more tokens.
@@ -86,7 +91,9 @@ impl<'a> Decoder<'a> {
 
     /// The likeliest token after each of some more, or `None` where the logits are not numbers.
     fn choose(&mut self, tokens: &[usize]) -> Result<Vec<Option<usize>>> {
-        let logits = self.step(tokens, |_, _| {})?;
+        let (module, mut layers) = (self.module, std::mem::take(&mut self.layers));
+        let logits = self.step(tokens, |node, results| record_peak(module, node, results, &mut layers))?;
+        self.layers = layers;
         let best = |row: &[f32]| {
             (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b])).filter(|&id| row[id].is_finite())
         };

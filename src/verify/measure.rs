@@ -109,7 +109,7 @@ pub(super) fn run(
     let mut collect = tap_collector(module, &mut taps, progress);
     let results = Interpreter::new(module).rounding().run_observed(&inputs, |node, results| {
         collect(node, results);
-        if !matches!(node.op, Op::Constant(_) | Op::Dequantize(_)) && !masked.contains(&node.results[0]) {
+        if !masked.contains(&node.results[0]) {
             record_peak(module, node, results, &mut layers);
         }
     })?;
@@ -179,9 +179,9 @@ fn masked_values(graph: &Graph, module: &Module) -> Result<HashSet<Value>> {
     Ok(masked)
 }
 
-fn record_peak(module: &Module, node: &Node, results: &[Tensor], layers: &mut Vec<Layer>) {
+pub(super) fn record_peak(module: &Module, node: &Node, results: &[Tensor], layers: &mut Vec<Layer>) {
     let dtype = module.type_of(node.results[0]).dtype;
-    if !dtype.is_float() {
+    if !dtype.is_float() || matches!(node.op, Op::Constant(_) | Op::Dequantize(_)) {
         return;
     }
     let name = if node.scope.is_empty() { "input" } else { node.layer() };

@@ -15,9 +15,10 @@ use wgc_interpreter::{Interpreter, Tensor};
 use wgc_ir::{Builder, DType, Module, TensorType};
 use wgc_whisper::{Checkpoint, mel};
 
-use crate::{Compiled, Graph, Precision, Recipe, Result, Signal, driver};
+use crate::{Compiled, Graph, Precision, Recipe, Result, Signal, driver, side_files};
 pub(crate) use decoding::cached_decoder;
 use decoding::{Decoder, Transcripts};
+pub(crate) use measure::Layer;
 use measure::{F16_MAX, Known, Measured};
 
 /// Hears what is being done, and how much of it is done, from 0 to 1.
@@ -69,11 +70,7 @@ impl Reference {
         let mut warnings = Vec::new();
         let vocabulary = match checkpoint.dimensions().decoder.map(|_| checkpoint.vocabulary()) {
             Some(Ok(vocabulary)) => {
-                warnings.extend(
-                    vocabulary
-                        .is_assumed()
-                        .then(|| "no tokenizer was found, so the standard vocabulary spells the transcripts".into()),
-                );
+                warnings.extend(side_files::assumption(vocabulary));
                 Some(vocabulary)
             }
             lacking => {
@@ -148,6 +145,10 @@ impl Reference {
                 Some(decoder.compare(self.checkpoint.vocabulary()?, reference, &|done| {
                     progress("compiled transcript", done)
                 })?);
+            // A later token may overflow where the first did not.
+            if emits_decoder {
+                measured.push(Measured { name: "greedy loop".into(), layers: decoder.layers, outputs: Vec::new() });
+            }
         }
 
         let faults = measured.iter().filter_map(|graph| graph.fault(bound, &plan.recipe)).collect();

@@ -89,13 +89,12 @@ fn a_transposed_output_is_caught_at_the_output() {
 
 #[test]
 fn activations_past_f16_are_named_and_pass_in_f32() {
-    let plain = model();
-    let louder = |(name, weight): (&str, &wgc_ir::Constant)| {
+    let louder = |name: &str, weight: &wgc_ir::Constant| {
         let factor =
             if matches!(name, "encoder.layers.1.fc1.weight" | "encoder.layers.1.fc2.weight") { 512.0 } else { 1.0 };
-        (name.to_owned(), weight.scale(&wgc_ir::Constant::scalar(factor, DType::F32)).unwrap())
+        weight.scale(&wgc_ir::Constant::scalar(factor, DType::F32)).unwrap()
     };
-    let loud = Checkpoint::new(plain.weights().map(louder).collect(), Default::default()).unwrap();
+    let loud = model().map_weights(louder).unwrap();
     let (reference, mut settings) = (reference(&loud), Settings::new("loud"));
     let faults = |settings: &Settings| {
         reference.verify(&crate::compile(&loud, &CoreMlWhisperCpp, settings).unwrap(), &|_, _| {}).unwrap().faults
@@ -104,6 +103,24 @@ fn activations_past_f16_are_named_and_pass_in_f32() {
     assert!(fault.contains("layer encoder.1: encoder.1.fc2") && fault.contains("--precision f32"), "{fault}");
     settings.precision = Some(Precision::F32);
     assert_eq!(faults(&settings), [""; 0]);
+}
+
+#[test]
+fn an_overflow_after_the_first_step_is_caught() {
+    let at = |index: usize, number: f32, weight: &wgc_ir::Constant| {
+        let mut values = weight.to_vec().unwrap();
+        values[index] = number;
+        wgc_ir::Constant::literal(DType::F32, weight.shape(), values).unwrap()
+    };
+    let late = model().map_weights(|name, weight| match name {
+        "decoder.embed_positions.weight" => at(5 * weight.row_len(), F16_MAX, weight),
+        "decoder.layers.1.fc2.bias" => at(0, 200.0, weight),
+        _ => weight.clone(),
+    });
+    let late = late.unwrap();
+    let compiled = crate::compile(&late, &CoreMlWhisperCpp, &Settings::new("late")).unwrap();
+    let faults = reference(&late).verify(&compiled, &|_, _| {}).unwrap().faults;
+    assert!(matches!(&faults[..], [only] if only.contains("overflows first in layer decoder.")), "{faults:?}");
 }
 
 #[test]
@@ -116,7 +133,12 @@ fn every_target_passes_with_every_output_compared() {
         let compiled = crate::compile(&checkpoint, &*target, &Settings::new("mini")).unwrap();
         let verification = reference.verify(&compiled, &|_, _| {}).unwrap();
         assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
-        assert!(verification.graphs.iter().all(|graph| graph.name == "cross_kv" || graph.outputs.len() == 1));
+        assert!(
+            verification
+                .graphs
+                .iter()
+                .all(|graph| matches!(&*graph.name, "cross_kv" | "greedy loop") || graph.outputs.len() == 1)
+        );
         assert!(verification.transcripts.is_some_and(|pair| pair.steps > 0 && pair.agreeing_steps > 0));
     }
 }

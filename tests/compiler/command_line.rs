@@ -62,6 +62,9 @@ fn encoders_are_named_so_that_whisper_cpp_finds_them() {
     assert!(run.stdout.contains("-m ggml-m-q5_1.bin -ac 25"), "{}", run.stdout);
     sandbox.succeed("compile ggml/ggml-m-q5_1.bin -o coreml,openvino --encoder-only --compiled-only");
     assert_eq!(sandbox.list("coreml"), encoders);
+    sandbox.fail("compile ggml/ggml-m-q5_1.bin -o ggml", 1, &["being compiled"]);
+    let stale = sandbox.succeed("compile m.safetensors -o ggml").stderr;
+    assert!(stale.contains("ggml-m-encoder.mlmodelc is from earlier"), "{stale}");
 }
 
 #[test]

@@ -37,7 +37,7 @@ def folder(request, compiled):
 
 @pytest.mark.parametrize(
     ("options", "megabytes", "bound"),
-    [("", 17, 1e-4), ("--precision f32", 33, 1e-4), ("--quantize int8", 10, 2.6e-2), ("--quantize int4", 7.3, 0.18)],
+    [("", 17, 1e-4), ("--precision f32", 33, 1e-4), ("--quantize int8", 10, 2.0e-2), ("--quantize int4", 7.3, 0.18)],
 )
 def test_whisper_cpp(compiled, ref, options, megabytes, bound):
     path = compiled(f"-o openvino {options}") / "ggml-tiny-encoder-openvino.xml"
@@ -89,7 +89,7 @@ def test_genai_int8(compiled, ref):
     folder = compiled(f"{GENAI} --quantize int8")
     assert sum((folder / f"openvino_{half}_model.bin").stat().st_size for half in ("encoder", "decoder")) <= 40e6
     encoder, logits = genai_errors(folder, ref)
-    assert encoder <= 2.6e-2 and logits <= 2.6e-2
+    assert encoder <= 2.0e-2 and logits <= 2.0e-2
 
 
 @pytest.mark.parametrize(("device", "settings"), [("CPU", EXACT), ("NPU", EMULATED_NPU)], ids=["cpu", "emulated npu"])

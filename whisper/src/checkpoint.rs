@@ -34,14 +34,7 @@ impl Checkpoint {
         let mut checked = BTreeMap::new();
         for (name, shape) in dimensions.tensors().chain(output) {
             let weight = weights.remove(&name).ok_or_else(|| Error::Missing(name.clone()))?;
-            if weight.shape() != shape {
-                let tensor = weight.origin().map_or(name, |(_, stored_name)| stored_name.into());
-                return Err(Error::Misshapen {
-                    tensor,
-                    found: weight.shape().to_vec(),
-                    expected: format!("{shape:?}"),
-                });
-            }
+            check_shape(&name, &weight, &shape)?;
             checked.insert(name, weight);
         }
         match weights.keys().next() {
@@ -98,6 +91,17 @@ impl Checkpoint {
         self.weight(UNTIED_OUTPUT)
     }
 
+    /// The same model with each weight replaced by an `f32` constant of the same shape.
+    pub fn map_weights(&self, mut replace: impl FnMut(&str, &Constant) -> Constant) -> Result<Self, Error> {
+        let mut replaced = self.clone();
+        for (name, weight) in &mut replaced.weights {
+            let new = replace(name, weight);
+            check_shape(name, &new, weight.shape())?;
+            *weight = new;
+        }
+        Ok(replaced)
+    }
+
     /// The same model with a window of only the first `positions` encoder positions, if it has that many.
     pub fn with_audio_positions(&self, positions: usize) -> Option<Self> {
         let mut shortened = self.clone();
@@ -113,4 +117,12 @@ fn defer(size: usize, load: impl FnOnce(usize) -> Result<Vocabulary, Error> + Se
         0 => Err("an encoder alone has no vocabulary. Use the whole model".into()),
         _ => load(size).map_err(|error| error.to_string()),
     })))
+}
+
+fn check_shape(name: &str, weight: &Constant, expected: &[usize]) -> Result<(), Error> {
+    if weight.shape() == expected {
+        return Ok(());
+    }
+    let tensor = weight.origin().map_or(name, |(_, stored_name)| stored_name).into();
+    Err(Error::Misshapen { tensor, found: weight.shape().to_vec(), expected: format!("{expected:?}") })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use wgc_emitters::{Emitter, Files, Unit};
 use wgc_ir::{Module, Node, Port};
 use wgc_passes::{CleanUp, Lower, Note, Pass};
-use wgc_whisper::Checkpoint;
+use wgc_whisper::{Checkpoint, Prompt, language_code};
 
 use crate::{Error, Graph, Plan, Result, Settings, Target, VERSION, output};
 
@@ -66,7 +66,7 @@ pub(crate) fn plan(checkpoint: &Checkpoint, target: &dyn Target, settings: &Sett
     check_settings(target, settings)?;
     let full = checkpoint.dimensions().encoder.positions;
     let positions = settings.audio_ctx.unwrap_or(full);
-    let checkpoint = checkpoint.with_audio_positions(positions).ok_or_else(|| {
+    let checkpoint = prompted(checkpoint, settings)?.with_audio_positions(positions).ok_or_else(|| {
         Error::Refused(format!(
             "--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"
         ))
@@ -79,6 +79,14 @@ pub(crate) fn plan(checkpoint: &Checkpoint, target: &dyn Target, settings: &Sett
         plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
     }
     Ok((checkpoint, plan))
+}
+
+/// The checkpoint with the user's language and task over its own.
+fn prompted(checkpoint: &Checkpoint, settings: &Settings) -> Result<Checkpoint> {
+    let own = checkpoint.prompt();
+    let language = settings.language.as_deref().map(language_code).or(own.language.clone());
+    let prompt = Prompt::new(language.filter(|code| code != "auto"), settings.task.unwrap_or(own.task));
+    checkpoint.with_prompt(prompt).map_err(|error| Error::Settings(error.to_string()))
 }
 
 fn check_settings(target: &dyn Target, settings: &Settings) -> Result<()> {

@@ -65,7 +65,7 @@ pub mod emit {
 pub mod whisper {
     pub use wgc_whisper::mel::spectrogram;
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
-    pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Provenance, Stack};
+    pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Prompt, Provenance, Stack, Task};
 }
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,6 +1,8 @@
 use std::fmt;
+use std::path::PathBuf;
 
 use wgc_ir::DType;
+use wgc_whisper::Task;
 
 /// The floating-point type of a compiled model. A consumer's inputs and outputs keep the types that it expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,12 @@ pub struct Settings {
     pub compiled_only: bool,
     /// A shorter window, in encoder positions: 50 a second.
     pub audio_ctx: Option<usize>,
+    /// The language to force, by code or by name, in place of the model's own. `auto` forces none.
+    pub language: Option<String>,
+    /// The task to force, in place of the model's own.
+    pub task: Option<Task>,
+    /// The folder that the files will be written to, for the commands that [`Plan::usage`](crate::Plan::usage) prints.
+    pub folder: PathBuf,
 }
 
 impl Settings {
@@ -65,6 +73,9 @@ impl Settings {
             encoder_only: false,
             compiled_only: false,
             audio_ctx: None,
+            language: None,
+            task: None,
+            folder: PathBuf::new(),
         }
     }
 }

@@ -35,12 +35,13 @@ pub struct Plan {
     pub files: Files,
     /// For a format that holds weights and no graph: the model with its weights as they are stored, for `wgc verify`.
     pub stored_model: Option<Checkpoint>,
-    /// How to use the files from within their folder, with any build flag or device option that the consumer needs.
+    /// How to use the files, with any build flag or device option that the consumer needs.
     pub usage: String,
     /// What the user should know.
     pub warnings: Vec<String>,
     /// Endings of file names that are worth a warning if the output folder holds one and this plan does not write it,
     /// because the consumer would use it in place of the new files or together with them.
+    /// `*` stands for any text, and a leading `**/` has subfolders searched too.
     pub rivals: Vec<String>,
 }
 

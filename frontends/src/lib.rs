@@ -14,6 +14,7 @@ mod limits;
 mod model;
 mod names;
 mod onnx;
+mod prompt;
 mod pytorch;
 mod safetensors;
 mod side_files;

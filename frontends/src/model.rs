@@ -10,7 +10,7 @@ use wgc_whisper::{Checkpoint, HeadCounts, Provenance};
 
 use crate::error::{Error, Result};
 use crate::names::{EMBEDDING, OUTPUT};
-use crate::vocabulary;
+use crate::{prompt, vocabulary};
 
 /// Unlike a checkpoint, it has not been checked, and an adapter can still change it.
 pub(crate) struct Model {
@@ -38,10 +38,10 @@ impl Model {
         let checkpoint = Checkpoint::new(self.weights, self.heads)
             .map_err(|source| Error::Model { path: self.path, source })?
             .with_provenance(self.provenance);
-        Ok(match self.tokens {
+        Ok(prompt::attach(match self.tokens {
             Some(tokens) => checkpoint.with_vocabulary(|size| Vocabulary::from_ordinary(tokens, size)),
             None => vocabulary::attach(checkpoint),
-        })
+        }))
     }
 }
 

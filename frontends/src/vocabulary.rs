@@ -8,15 +8,21 @@ use wgc_codecs::huggingface::{self, Tokenizer};
 use wgc_whisper::vocabulary::{Token, TokenKind, Vocabulary};
 use wgc_whisper::{Checkpoint, Error, Provenance};
 
-/// Arranges for the tokenizer among the checkpoint's side files, if there is one, to be read when it is needed.
+use crate::prompt::check_placed_ids;
+
+/// Arranges for the tokenizer among the checkpoint's side files, or else the standard one, to be read when needed.
 pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
-    let files = checkpoint.provenance().clone();
-    let Some(path) = files.side_file("tokenizer.json").or(files.side_file("vocab.json")).map(Path::to_owned) else {
-        return checkpoint;
-    };
+    let (files, mels) = (checkpoint.provenance().clone(), checkpoint.dimensions().mels);
     checkpoint.with_vocabulary(move |size| {
-        let tokenizer = read(&path, &files).map_err(|error| Error::SideFile(error.to_string()))?;
-        fit(tokenizer, size).map_err(|error| Error::SideFile(format!("{}: {error}", path.display())))
+        let checked = |placed: Vocabulary| check_placed_ids(&files, mels, &placed).map(|()| placed);
+        let Some(path) = files.side_file("tokenizer.json").or(files.side_file("vocab.json")) else {
+            return checked(Vocabulary::standard(size)?);
+        };
+        let tokenizer = read(path, &files).map_err(|error| Error::SideFile(error.to_string()))?;
+        let lists_specials = !tokenizer.added.is_empty() || tokenizer.vocabulary.len() >= size;
+        let vocabulary =
+            fit(tokenizer, size).map_err(|error| Error::SideFile(format!("{}: {error}", path.display())))?;
+        if lists_specials { Ok(vocabulary) } else { checked(vocabulary) }
     })
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use crate::whisper::Task;
 use crate::{Precision, Target};
 
 const EXAMPLES: &str = "\
@@ -55,9 +56,6 @@ pub(super) struct VerifyArguments {
     /// Speech as WAV, FLAC, MP3 or Ogg [default: a built-in clip]
     #[arg(long, value_name = "FILE")]
     pub audio: Option<PathBuf>,
-    /// The language of the speech, such as en [default: detected]
-    #[arg(long, value_name = "CODE")]
-    pub language: Option<String>,
     /// Also save the result as a web page
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
@@ -148,6 +146,16 @@ pub(super) struct TargetArguments {
     /// A shorter window of N encoder positions, 50 a second
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub audio_ctx: Option<u32>,
+    /// The language of the speech, such as de, or auto to detect it [default: the model's own, or else auto]
+    #[arg(long, value_name = "CODE")]
+    pub language: Option<String>,
+    /// What to do with the speech [default: the model's own, or else transcribe]
+    #[arg(long, value_parser = PossibleValuesParser::new(["transcribe", "translate"]).map(task))]
+    pub task: Option<Task>,
+}
+
+fn task(name: String) -> Task {
+    if name == "translate" { Task::Translate } else { Task::Transcribe }
 }
 
 fn precision(name: String) -> Precision {

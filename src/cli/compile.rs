@@ -41,10 +41,11 @@ pub(super) fn run(arguments: &CompileArguments, targets: &[Box<dyn Target>]) -> 
     let mut jobs = jobs::select(&arguments.targets, targets, console)?;
     let model = model::open(&arguments.model, console)?;
     jobs::name(&mut jobs, &model);
+    let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
+    jobs.iter_mut().for_each(|job| job.settings.folder.clone_from(&folder));
     let dump = arguments.output.dump_ir.as_deref();
     let compiled = jobs.iter().map(|job| job.compile(&model, dump, console, |_| {})).collect::<Result<Vec<_>, _>>()?;
 
-    let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
     let files = merge(&jobs, &compiled)?;
     write(&files, &folder, &model, console)?;
     warn_of_rivals(&files, &compiled, &folder, console);
@@ -97,24 +98,19 @@ fn write(files: &Files, folder: &Path, model: &Model, console: &Console) -> Outc
 }
 
 fn warn_of_rivals(files: &Files, compiled: &[Compiled], folder: &Path, console: &mut Console) {
-    let mut names: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
-    names.sort();
-    let written = output::entries(files);
-    for name in
-        names.iter().filter_map(|name| name.to_str()).filter(|name| written.iter().all(|entry| entry.name != *name))
-    {
-        if compiled.iter().flat_map(|compiled| &compiled.plan.rivals).any(|ending| name.ends_with(ending)) {
-            let path = folder.join(name);
-            console.warn(&format!(
-                "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",
-                path.display()
-            ));
-        }
+    let patterns: Vec<&str> = compiled.iter().flat_map(|compiled| &compiled.plan.rivals).map(String::as_str).collect();
+    let written: Vec<_> = output::entries(files).iter().map(|entry| folder.join(entry.name)).collect();
+    for path in output::rivals::find(folder, &patterns).iter().filter(|path| !written.contains(path)) {
+        console.warn(&format!(
+            "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",
+            path.display()
+        ));
     }
 }
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.identity.adapter.iter().try_for_each(|adapter| writeln!(f, "Merged {adapter}."))?;
         for (index, written) in self.targets.iter().enumerate() {
             writeln!(f, "{}Wrote {}:", if index == 0 { "" } else { "\n\n" }, written.summary)?;
             written

@@ -28,6 +28,8 @@ struct Report<'a> {
     vocabulary: usize,
     /// Where the tokens' text comes from, or why there is none.
     tokenizer: String,
+    language: Option<&'a str>,
+    task: String,
     tied_output: bool,
     weight_files: Vec<String>,
     side_files: Vec<String>,
@@ -188,6 +190,8 @@ fn describe<'a>(
         decoder: sizes.decoder.map(half),
         vocabulary: sizes.vocabulary,
         tokenizer,
+        language: checkpoint.prompt().language.as_deref(),
+        task: checkpoint.prompt().task.to_string(),
         tied_output: checkpoint.untied_output().is_none(),
         weight_files: paths(&provenance.weight_files),
         side_files: paths(&provenance.side_files),
@@ -211,6 +215,7 @@ impl fmt::Display for Report<'_> {
         };
         writeln!(f, "name        {}", self.identity.name)?;
         self.identity.commit.iter().try_for_each(|commit| writeln!(f, "commit      {commit}"))?;
+        self.identity.adapter.iter().try_for_each(|adapter| writeln!(f, "merged      {adapter}"))?;
         writeln!(f, "container   {}: {}", self.container, names(&self.weight_files))?;
         writeln!(f, "parameters  {:.1} M, stored as {}", self.parameters as f64 / 1e6, self.dtypes.join(", "))?;
         writeln!(f, "dimensions  width {}, {} mel bins", self.width, self.mels)?;
@@ -218,6 +223,7 @@ impl fmt::Display for Report<'_> {
         let untied = if self.tied_output { "" } else { ", untied output matrix" };
         writeln!(f, "decoder     {}{untied}", self.decoder.as_ref().map_or("none".into(), Half::to_string))?;
         writeln!(f, "vocabulary  {} tokens; tokenizer: {}", self.vocabulary, self.tokenizer)?;
+        writeln!(f, "prompt      {}, language {}", self.task, self.language.unwrap_or("not forced"))?;
         write!(f, "side files  {}\ntargets", names(&self.side_files))?;
         for Reach { format, consumer, refusal } in &self.reachable {
             let answer = refusal.as_ref().map_or("yes".into(), |reason| format!("no: {reason}"));

@@ -29,6 +29,8 @@ pub(super) struct Summary {
     pub fold_layer_norm: bool,
     pub optimize_ane: bool,
     pub audio_ctx: usize,
+    pub language: Option<String>,
+    pub task: String,
 }
 
 pub(super) fn distinct<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
@@ -96,6 +98,7 @@ pub(super) fn select<'t>(
         settings.encoder_only = arguments.encoder_only == Some(true);
         settings.compiled_only = arguments.compiled_only;
         settings.audio_ctx = arguments.audio_ctx.map(|positions| positions as usize);
+        (settings.language, settings.task) = (arguments.language.clone(), arguments.task);
         Ok(Job { target, settings })
     };
     chosen.into_iter().map(job).collect()
@@ -193,6 +196,8 @@ impl Job<'_> {
             fold_layer_norm: recipe.fold_layer_norm,
             optimize_ane: recipe.optimize_ane,
             audio_ctx: compiled.checkpoint.dimensions().encoder.positions,
+            language: compiled.checkpoint.prompt().language.clone(),
+            task: compiled.checkpoint.prompt().task.to_string(),
         }
     }
 }

@@ -26,6 +26,21 @@ pub(super) struct Identity {
     pub name: String,
     pub repository: Option<String>,
     pub commit: Option<String>,
+    pub adapter: Option<Adapter>,
+}
+
+/// An adapter that was merged.
+#[derive(Serialize)]
+pub(super) struct Adapter {
+    config: String,
+    /// `None` if the base was saved in the same file.
+    base: Option<String>,
+}
+
+impl std::fmt::Display for Adapter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the adapter of {} onto {}", self.config, self.base.as_deref().unwrap_or("the weights saved with it"))
+    }
 }
 
 /// Where a model lies on this machine.
@@ -38,18 +53,18 @@ struct Place {
 pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome<Model> {
     let (typed, quiet) = (arguments.typed(), console.quiet);
     let place = locate(&typed, arguments.revision.as_deref(), arguments.subfolder.as_deref(), quiet)?;
-    let mut is_adapter = false;
+    let mut base_used = None;
     let mut find_base = |named: Option<&str>| {
-        is_adapter = true;
         let base =
             arguments.base.as_deref().or(named.map(Path::new)).ok_or("its config names none. Give it with --base")?;
+        base_used = Some(base.to_string_lossy().into_owned());
         let remedy = if arguments.base.is_some() { "" } else { ". Give the base model with --base" };
         Ok(locate(base, None, None, quiet).map_err(|failure| format!("{failure}{remedy}"))?.path)
     };
     let checkpoint = wgc_frontends::open(&place.path, &mut find_base).map_err(Error::from)?;
 
     checkpoint.provenance().warnings.iter().for_each(|warning| console.warn(warning));
-    if arguments.base.is_some() && !is_adapter {
+    if arguments.base.is_some() && base_used.is_none() {
         console.warn("--base is ignored, since the model is not an adapter");
     }
     if arguments.revision.is_some() && place.snapshot.is_none() {
@@ -61,8 +76,10 @@ pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome
     let ggml_stem = ggml_file.and_then(|file| file.file_stem()).map(|stem| stem.to_string_lossy().into());
     let name = arguments.name.clone().unwrap_or_else(|| name_of(&typed));
     let (repository, commit) = place.snapshot.unzip();
+    let config = provenance.side_file("adapter_config.json");
+    let adapter = config.map(|config| Adapter { config: config.to_string_lossy().into(), base: base_used });
     let identity =
-        Identity { version: crate::VERSION, model: typed.to_string_lossy().into(), name, repository, commit };
+        Identity { version: crate::VERSION, model: typed.to_string_lossy().into(), name, repository, commit, adapter };
     Ok(Model { checkpoint, identity, ggml_stem })
 }
 

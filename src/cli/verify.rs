@@ -1,17 +1,17 @@
 //! `wgc verify`
 
 use std::fmt::{self, Write as _};
-use std::io::Write as _;
+use std::io::{Read as _, Write as _};
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::arguments::VerifyArguments;
-use super::jobs::{self, Summary};
+use super::jobs::{self, Job, Summary};
 use super::model::{self, Identity, Model};
 use super::{Console, Failure, Outcome, console};
 use crate::verify::{self, Layer, Reference, Verification, audio, files, report};
-use crate::{Error, Target, output};
+use crate::{Compiled, Error, Settings, Target, output};
 
 const CAVEAT: &str = "This checks arithmetic on this computer's CPU, not the device: it says nothing of speed, \
                       or of how a runtime rounds inside an op.";
@@ -72,12 +72,12 @@ pub(super) fn run(arguments: &VerifyArguments, targets: &[Box<dyn Target>]) -> O
         }
         bar.set_position((done * PROGRESS_STEPS) as u64);
     };
-    let reference = Reference::new(checkpoint, &clip.samples, arguments.language.as_deref(), &progress)?;
+    let reference = Reference::new(checkpoint, &clip.samples, &progress)?;
     let mut checked = Vec::new();
     for (job, compiled) in jobs.iter().zip(&compiled) {
         let mut verification = reference.verify(compiled, &progress)?;
         verification.files =
-            arguments.out_dir.as_ref().map(|folder| files::compare(compiled.files(), folder)).transpose()?;
+            arguments.out_dir.as_ref().map(|folder| compare_files(job, compiled, &model, folder)).transpose()?;
         verification.faults.extend(verification.files.as_ref().and_then(files::Comparison::fault));
         checked.push(Checked { summary: job.summary(compiled), passed: verification.faults.is_empty(), verification });
     }
@@ -104,6 +104,17 @@ pub(super) fn run(arguments: &VerifyArguments, targets: &[Box<dyn Target>]) -> O
     }
 }
 
+/// `--language` may describe only the speech, so files that were compiled without it are as good.
+fn compare_files(job: &Job, compiled: &Compiled, model: &Model, folder: &Path) -> Outcome<files::Comparison> {
+    let comparison = files::compare(compiled.files(), folder)?;
+    if comparison.differing.is_empty() || job.settings.language.is_none() {
+        return Ok(comparison);
+    }
+    let unforced = crate::compile(&model.checkpoint, job.target, &Settings { language: None, ..job.settings.clone() })?;
+    let second = files::compare(unforced.files(), folder)?;
+    Ok(if second.differing.is_empty() { second } else { comparison })
+}
+
 fn verdict(checked: &[Checked]) -> String {
     if let Some((target, fault)) = checked.iter().find_map(|target| Some((target, target.verification.faults.first()?)))
     {
@@ -126,6 +137,12 @@ fn check_report_path(page: &Path, audio: Option<&Path>, model: &Model) -> Outcom
             "{}: this is an input or a folder. Give --report another path",
             page.display()
         )));
+    }
+    let mut start = Vec::new();
+    _ = std::fs::File::open(page).and_then(|file| file.take(512).read_to_end(&mut start));
+    if !start.is_empty() && !String::from_utf8_lossy(&start).contains("<title>wgc ") {
+        let page = page.display();
+        return Err(Failure::Input(format!("{page}: this file is no report of wgc's. Give --report another path")));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use wgc_whisper::vocabulary::{SpecialTokens, Vocabulary};
-use wgc_whisper::{Error, Provenance, Stack};
+use wgc_whisper::{Error, Prompt, Provenance, Stack, Task};
 
 use super::settings::Settings;
 
@@ -16,6 +16,17 @@ const MUSIC: &str = "♩ ♪ ♫ ♬ ♭ ♮ ♯";
 /// The first timestamp may be one second in, at most.
 const MAX_INITIAL_TIMESTAMP: usize = 50;
 
+/// What `config.json` held before there was a generation config. optimum lets these override that one, and warns.
+const GENERATION_KEYS: &str = "max_length min_length do_sample early_stopping num_beams num_beam_groups \
+    diversity_penalty temperature top_k top_p typical_p repetition_penalty length_penalty no_repeat_ngram_size \
+    encoder_no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate \
+    forced_bos_token_id forced_eos_token_id remove_invalid_values exponential_decay_length_penalty suppress_tokens \
+    begin_suppress_tokens forced_decoder_ids";
+
+pub(super) fn is_generation_key(key: &str) -> bool {
+    GENERATION_KEYS.split(' ').any(|known| known == key)
+}
+
 /// Reads a config, and drops its token ids if they were numbered for another vocabulary.
 pub(super) fn read_checked(
     provenance: &Provenance,
@@ -25,15 +36,9 @@ pub(super) fn read_checked(
 ) -> Result<Settings, Error> {
     let (own, special) = (Settings::read(provenance, name)?, vocabulary.special());
     let differs = |key, id| own.get::<usize>(key).is_some_and(|stated| Some(stated) != id);
-    let tasks_moved = differs("no_timestamps_token_id", special.no_timestamps);
-    if let Some(path) = provenance.side_file(name).filter(|_| tasks_moved && vocabulary.is_assumed()) {
-        return Err(Error::SideFile(format!(
-            "{}: no_timestamps_token_id shows that the model does not have the standard vocabulary of its size. \
-             Put its tokenizer.json in the same folder",
-            path.display()
-        )));
-    }
-    if !tasks_moved && !differs("decoder_start_token_id", Some(special.start_of_transcript)) {
+    if !differs("no_timestamps_token_id", special.no_timestamps)
+        && !differs("decoder_start_token_id", Some(special.start_of_transcript))
+    {
         return Ok(own);
     }
     warnings.push(format!("the token ids in {name} do not match the vocabulary, so the vocabulary's are written"));
@@ -67,12 +72,21 @@ pub(super) fn config(
     own_model_config: &Settings,
     vocabulary: &Vocabulary,
     decoder: &Stack,
+    forced: &Prompt,
     alignment_heads: &[(usize, usize)],
 ) -> Settings {
     let special = vocabulary.special();
-    // Before generation_config.json existed, these were kept in config.json.
-    let inherited = own_model_config.clone().filter(|key| key.ends_with("suppress_tokens") || key == "max_length");
-    let own = inherited.under(own);
+    let is_inherited = |key: &str| match key {
+        "max_length" | "suppress_tokens" | "begin_suppress_tokens" => true,
+        _ => own.is_empty() && is_generation_key(key),
+    };
+    let mut own = own_model_config.clone().filter(is_inherited).under(own);
+    let mut forced = forced.clone();
+    // The checkpoint's prompt has weighed these keys already, unless they force more than a language and a task.
+    match own.get::<Vec<Value>>("forced_decoder_ids") {
+        Some(ids) if ids.len() > 3 => forced = Prompt::default(),
+        _ => own = own.filter(|key| !matches!(key, "forced_decoder_ids" | "language" | "task")),
+    }
     let blank: Vec<usize> = vocabulary.id(" ").into_iter().chain([special.end_of_text]).collect();
     let defaults = Settings::of(json!({
         "no_timestamps_token_id": special.no_timestamps,
@@ -82,23 +96,27 @@ pub(super) fn config(
         "max_initial_timestamp_index": MAX_INITIAL_TIMESTAMP,
         "return_timestamps": false,
     }));
-    let prompt = prompt(special, own.get("is_multilingual").unwrap_or(special.multilingual));
+    let prompt = prompt(special, own.get("is_multilingual").unwrap_or(special.multilingual), &forced);
     let max_length = own.get("max_length").unwrap_or(usize::MAX).min(decoder.positions);
     let facts = Settings::of(json!({"alignment_heads": alignment_heads, "max_length": max_length, "use_cache": true}));
     boundary_ids(special).under(defaults).under(Settings::of(prompt)).under(own).under(facts)
 }
 
 /// transformers detects the language of any model that has `lang_to_id`, so an English-only one must not.
-fn prompt(special: &SpecialTokens, multilingual: bool) -> Value {
+fn prompt(special: &SpecialTokens, multilingual: bool, forced: &Prompt) -> Value {
     if !multilingual {
         return json!({"is_multilingual": false, "forced_decoder_ids": [[1, special.no_timestamps]]});
     }
     let languages: BTreeMap<_, _> = special.languages.iter().map(|(code, id)| (format!("<|{code}|>"), id)).collect();
     let tasks = [("transcribe", special.transcribe), ("translate", special.translate)];
     let tasks: BTreeMap<_, _> = tasks.into_iter().filter(|(_, id)| id.is_some()).collect();
+    let language = forced.language.as_deref().and_then(|code| special.language(code));
+    let task = if forced.task == Task::Translate { special.translate } else { special.transcribe };
     json!({
         "is_multilingual": true,
-        "forced_decoder_ids": [[1, null], [2, special.transcribe]],
+        "language": forced.language.as_ref().map(|code| format!("<|{code}|>")),
+        "task": (*forced != Prompt::default()).then(|| forced.task.to_string()),
+        "forced_decoder_ids": [[1, language], [2, task]],
         "lang_to_id": languages,
         "task_to_id": tasks,
     })

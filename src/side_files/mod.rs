@@ -15,6 +15,19 @@ use wgc_whisper::{Checkpoint, Error};
 
 use settings::Settings;
 
+/// The files, which are always written together.
+pub(crate) const NAMES: [&str; 5] =
+    ["config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"];
+
+/// Whether the side files that `read` gives by name were written by any version of wgc.
+///
+/// No other tool starts an added token with its content on the file's only line, and none leaves the type out.
+pub(crate) fn are_wgcs(read: impl Fn(&str) -> Option<Vec<u8>>) -> bool {
+    const OPENING: &[u8] = br#"{"version":"1.0","truncation":null,"padding":null,"added_tokens":[{"content":"#;
+    read("tokenizer.json").is_some_and(|tokenizer| tokenizer.starts_with(OPENING))
+        && read("config.json").is_none_or(|config| !String::from_utf8_lossy(&config).contains("dtype\""))
+}
+
 /// What transformers, optimum, OpenVINO GenAI and WhisperKit read besides the graphs.
 pub(crate) struct SideFiles {
     files: Vec<(&'static str, Vec<u8>)>,
@@ -48,17 +61,21 @@ impl SideFiles {
         let own_config = generation::read_checked(provenance, "config.json", vocabulary, &mut warnings)?;
         let own_generation = generation::read_checked(provenance, "generation_config.json", vocabulary, &mut warnings)?;
         let alignment_heads = generation::alignment_heads(&own_generation, &decoder, &mut warnings);
-        let generation = generation::config(own_generation, &own_config, vocabulary, &decoder, &alignment_heads);
+        let generation = generation::config(
+            own_generation,
+            &own_config,
+            vocabulary,
+            &decoder,
+            checkpoint.prompt(),
+            &alignment_heads,
+        );
         let config = model::config(own_config, checkpoint, &decoder, vocabulary.special());
         let preprocessor = model::preprocessor_config(checkpoint)?;
         let tokenizer_config = tokenizer::config(Settings::read(provenance, "tokenizer_config.json")?, vocabulary);
-        let files = vec![
-            ("config.json", config.to_json()),
-            ("generation_config.json", generation.to_json()),
-            ("preprocessor_config.json", preprocessor.to_json()),
-            ("tokenizer.json", tokenizer::tables(provenance, vocabulary)?),
-            ("tokenizer_config.json", tokenizer_config.to_json()),
-        ];
+        let tables = tokenizer::tables(provenance, vocabulary)?;
+        let contents =
+            [config.to_json(), generation.to_json(), preprocessor.to_json(), tables, tokenizer_config.to_json()];
+        let files = NAMES.into_iter().zip(contents).collect();
         Ok(Self { files, alignment_heads, warnings })
     }
 

@@ -5,7 +5,7 @@ use wgc_whisper::mel::{FRAMES_PER_POSITION, HOP, SAMPLE_RATE, WINDOW};
 use wgc_whisper::vocabulary::SpecialTokens;
 use wgc_whisper::{Checkpoint, Error, Stack};
 
-use super::generation::boundary_ids;
+use super::generation::{boundary_ids, is_generation_key};
 use super::settings::Settings;
 
 pub(super) fn config(own: Settings, checkpoint: &Checkpoint, decoder: &Stack, special: &SpecialTokens) -> Settings {
@@ -33,6 +33,7 @@ pub(super) fn config(own: Settings, checkpoint: &Checkpoint, decoder: &Stack, sp
     }));
     // These tell how the input was stored, not the output.
     let own = own.filter(|key| !matches!(key, "dtype" | "torch_dtype" | "quantization" | "quantization_config"));
+    let own = own.filter(|key| !is_generation_key(key));
     defaults.under(boundary_ids(special)).under(own).under(facts)
 }
 

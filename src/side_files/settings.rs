@@ -62,6 +62,10 @@ impl Settings {
         T::deserialize(self.0.get(key)?).ok()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn filter(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|key, _| keep(key));
         self
@@ -71,7 +75,7 @@ impl Settings {
     pub(super) fn under(mut self, upper: Self) -> Self {
         for (key, value) in upper.0 {
             // Null means "unset", but for the lists that fine-tuning guides switch off this way.
-            let switches_off = key.ends_with("suppress_tokens") || key == "forced_decoder_ids";
+            let switches_off = key.ends_with("suppress_tokens");
             if !value.is_null() || switches_off || !self.0.contains_key(&key) {
                 self.0.insert(key, value);
             }

@@ -47,14 +47,14 @@ fn an_english_model_gets_no_languages() {
 fn settings_are_kept_but_shapes_outrank_them() {
     let own = [
         ("config.json", json!({"_name_or_path": "/home/me", "dropout": 0.1, "d_model": 7, "suppress_tokens": [5]})),
-        ("generation_config.json", json!({"language": "de", "max_length": 448, "alignment_heads": [[0, 1]]})),
+        ("generation_config.json", json!({"num_beams": 5, "max_length": 448, "alignment_heads": [[0, 1]]})),
         ("processor_config.json", json!({"feature_extractor": {"dither": 0.5, "chunk_length": 30}})),
         ("tokenizer_config.json", json!({"name_or_path": "/home/me", "vocab_file": "/home/me/v", "errors": null})),
     ];
     let side = build(model(300).with_audio_positions(50).unwrap(), &own).unwrap();
     for (name, expected) in [
         ("config.json", json!({"dropout": 0.1, "d_model": 128, "max_source_positions": 50})),
-        ("generation_config.json", json!({"language": "de", "max_length": 12, "suppress_tokens": [5]})),
+        ("generation_config.json", json!({"num_beams": 5, "max_length": 12, "suppress_tokens": [5]})),
         ("preprocessor_config.json", json!({"dither": 0.5, "chunk_length": 1, "n_samples": 16_000})),
         ("tokenizer_config.json", json!({"errors": "replace"})),
     ] {
@@ -66,19 +66,21 @@ fn settings_are_kept_but_shapes_outrank_them() {
 }
 
 #[test]
+fn generation_settings_move_out_of_the_models_config() {
+    let config = json!({"max_length": 9, "num_beams": 3, "suppress_tokens": [5], "forced_decoder_ids": [[1, 272]]});
+    let side = build(model(300), &[("config.json", config.clone())]).unwrap();
+    let (left, generation) = (file(&side, "config.json"), file(&side, "generation_config.json"));
+    assert!(config.as_object().unwrap().keys().all(|key| left.get(key).is_none()), "{left}");
+    assert_eq!([&generation["max_length"], &generation["num_beams"]], [9, 3]);
+}
+
+#[test]
 fn stale_heads_and_ids_are_replaced_with_a_warning() {
     let stale = json!({"alignment_heads": [[1, 0], [31, 4]], "decoder_start_token_id": 50_258, "eos_token_id": 50_257});
     let side = build(model(300), &[("generation_config.json", stale)]).unwrap();
     let generation = file(&side, "generation_config.json");
     assert_eq!((&generation["eos_token_id"], &generation["alignment_heads"]), (&json!(270), &json!([[1, 0], [1, 1]])));
     assert!(matches!(side.warnings(), [ids, heads] if ids.contains("token ids") && heads.contains("lacks")));
-}
-
-#[test]
-fn one_added_token_is_not_taken_for_large_v3() {
-    let own = [("generation_config.json", json!({"no_timestamps_token_id": 50_363}))];
-    let message = build(model(51_866), &own).err().unwrap().to_string();
-    assert!(message.contains("generation_config.json") && message.contains("tokenizer.json"), "{message}");
 }
 
 #[test]

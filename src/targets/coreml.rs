@@ -64,11 +64,12 @@ impl Target for CoreMlWhisperCpp {
         let (name, model) = (&settings.name, whisper_cpp::model_stem(settings));
         let bundle = |half| format!("{}-{half}", whisper_cpp::without_quantization(&model));
         let usage = format!(
-            "Build whisper.cpp with -DWHISPER_COREML=1, put {}.mlmodelc beside {model}.bin (-o ggml writes one), and run:\n  {}",
+            "Build whisper.cpp with -DWHISPER_COREML=1, keep {}.mlmodelc beside {model}.bin (-o ggml writes one), and run:\n  {}",
             bundle("encoder"),
-            whisper_cpp::command(settings)
+            whisper_cpp::command(checkpoint, settings)
         );
         let mut plan = new_plan(settings, &usage);
+        plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
         // whisper.cpp copies the output's bytes without looking at their type or layout.
         let encoder = Graph::encoder(checkpoint, &format!("coreml-encoder-{name}"), ["logmel_data", "output"], 1)?;
         plan.add(emitter(settings).bundle_stem(&bundle("encoder")), [encoder]);

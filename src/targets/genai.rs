@@ -3,7 +3,7 @@
 use wgc_emitters::{BytePairTokenizer, Files, OpenVino};
 use wgc_ir::{DType, Dim, Layout, shape};
 use wgc_whisper::vocabulary::{Token, Vocabulary};
-use wgc_whisper::{Checkpoint, Decoding};
+use wgc_whisper::{Checkpoint, Decoding, Prompt, Task};
 
 use super::{openvino, require_whole_seconds};
 use crate::{Graph, Plan, Result, Settings, Signal, Signature, Target};
@@ -26,10 +26,9 @@ impl Target for OpenVinoGenAi {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         require_whole_seconds("OpenVINO GenAI", settings)?;
-        let usage = "In Python, with CPU, GPU or NPU as the device and 16 kHz samples:\n  \
-                     openvino_genai.WhisperPipeline(folder, \"CPU\").generate(samples)";
-        let mut plan = Plan::new(openvino::recipe(settings), usage);
-        plan.rivals.push("openvino_decoder_model.xml".into());
+        let mut plan = Plan::new(openvino::recipe(settings), &usage(checkpoint.prompt()));
+        // With the second, the pipeline takes the decoder for one without state.
+        plan.rivals = ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
         // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
         let ports = ["input_features", "last_hidden_state"];
         plan.add(
@@ -43,6 +42,17 @@ impl Target for OpenVinoGenAi {
         }
         Ok(plan)
     }
+}
+
+/// The pipeline reads neither the language nor the task from the configs.
+fn usage(prompt: &Prompt) -> String {
+    let mut arguments = String::from("samples");
+    arguments.extend(prompt.language.as_ref().map(|code| format!(", language=\"<|{code}|>\"")));
+    arguments.extend((prompt.task == Task::Translate).then_some(", task=\"translate\""));
+    format!(
+        "In Python, with CPU, GPU or NPU as the device and 16 kHz samples:\n  \
+         openvino_genai.WhisperPipeline(folder, \"CPU\").generate({arguments})"
+    )
 }
 
 fn decoder(checkpoint: &Checkpoint) -> Result<Graph> {

@@ -8,7 +8,7 @@ use wgc_ir::{Constant, DType, Leaf, LeafError};
 use wgc_whisper::vocabulary::Vocabulary;
 use wgc_whisper::{Checkpoint, Stack, mel};
 
-use super::whisper_cpp;
+use super::{whisper_cpp, whisperkit};
 use crate::{Error, Plan, Precision, Recipe, Result, Settings, Target, side_files};
 
 /// whisper.cpp takes a model with more tokens than this to be multilingual, with a language for each further one.
@@ -44,7 +44,7 @@ impl Target for GgmlWhisperCpp {
 
         let suffix = quantized.map_or(String::new(), |kind| format!("-{}", kind.name()));
         let stem = settings.ggml_stem.clone().unwrap_or_else(|| format!("ggml-{}{suffix}", settings.name));
-        let command = whisper_cpp::command(&Settings { ggml_stem: Some(stem.clone()), ..settings.clone() });
+        let command = whisper_cpp::command(checkpoint, &Settings { ggml_stem: Some(stem.clone()), ..settings.clone() });
         let mut plan = Plan::new(recipe, &format!("Run it with whisper.cpp:\n  {command}"));
         plan.files.add(&format!("{stem}.bin"), file);
         plan.stored_model = Some(stored);
@@ -62,19 +62,22 @@ impl Target for GgmlWhisperCpp {
 fn header(checkpoint: &Checkpoint, matrices: TensorType) -> Result<Header> {
     let refuse =
         |why: &str, remedy: &str| Err(Error::Refused(format!("ggml cannot express this model: {why}. {remedy}")));
-    let elsewhere = "Compile it with -o onnx, -o openvino --for genai or -o coreml --for whisperkit";
+    let elsewhere = || match whisperkit::check(checkpoint) {
+        Ok(()) => "Compile it with -o onnx, -o openvino --for genai or -o coreml --for whisperkit",
+        Err(_) => "Compile it with -o onnx, or -o openvino --for genai",
+    };
     let dimensions = checkpoint.dimensions();
     let (width, encoder) = (dimensions.width, dimensions.encoder);
     let Some(decoder) = dimensions.decoder else {
         return refuse("it is an encoder alone, and whisper.cpp needs the decoder too", "Give the whole model");
     };
     if checkpoint.untied_output().is_some() {
-        return refuse("its output matrix (proj_out.weight) is not tied to its token embedding", elsewhere);
+        return refuse("its output matrix (proj_out.weight) is not tied to its token embedding", elsewhere());
     }
     if let Some(odd) = [encoder, decoder].iter().find(|stack| stack.hidden != 4 * width) {
         return refuse(
             &format!("its MLPs are {} wide, and whisper.cpp assumes 4 times {width}", odd.hidden),
-            elsewhere,
+            elsewhere(),
         );
     }
     if !width.is_multiple_of(matrices.block_len()) {
@@ -87,7 +90,7 @@ fn header(checkpoint: &Checkpoint, matrices: TensorType) -> Result<Header> {
              since it goes by the vocabulary's size ({}) alone",
             dimensions.vocabulary
         );
-        return refuse(&why, elsewhere);
+        return refuse(&why, elsewhere());
     }
     let sizes = |stack: Stack| Sizes {
         positions: stack.positions as u32,
@@ -117,6 +120,7 @@ fn has_usual_ids(vocabulary: &Vocabulary) -> bool {
 
 fn warnings(checkpoint: &Checkpoint, header: &Header) -> Result<Vec<String>> {
     let mut warnings = Vec::from_iter(side_files::assumption(checkpoint.vocabulary()?));
+    warnings.extend(whisper_cpp::lost_speech(checkpoint));
     if header.matrices == TensorType::F32 {
         let remedy = "Use this file with a Core ML or OpenVINO encoder, or leave --precision out";
         warnings.push(format!("whisper.cpp's CPU back end aborts on the convolutions of an f32 file. {remedy}"));

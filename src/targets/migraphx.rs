@@ -3,7 +3,7 @@
 use wgc_emitters::Onnx;
 use wgc_ir::{Binary, Cache, CachePart, DType, Layout, Mask, Op, shape};
 use wgc_passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, expose_caches};
-use wgc_whisper::{Checkpoint, Decoding};
+use wgc_whisper::{Checkpoint, Decoding, Prompt};
 
 use super::{optimum, text_positions};
 use crate::{Graph, Plan, Result, Settings, Signal, Signature, Target};
@@ -46,6 +46,14 @@ fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str) -> Res
                  model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
                  cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";
     let mut plan = Plan::new(optimum::recipe(settings), usage);
+    if let (prompt, false) = (checkpoint.prompt(), settings.encoder_only)
+        && *prompt != Prompt::default()
+        && let Ok(vocabulary) = checkpoint.vocabulary()
+    {
+        let special = vocabulary.special();
+        let ids = special.prompt_for(special.language(prompt.language.as_deref().unwrap_or("en")), prompt.task);
+        plan.usage += &format!("\nStart each text with the tokens {ids:?}.");
+    }
     // Both consumers prefer a cached .mxr to the ONNX file, and an older graph would misread the new weights.
     plan.rivals = [".mxr", "decoder_model.onnx", "cross_kv.onnx", "decoder_step.onnx"].map(String::from).into();
     let mut graphs = vec![Graph::encoder(checkpoint, "encoder_model", ["input_features", "last_hidden_state"], 1)?];

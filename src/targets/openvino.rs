@@ -34,11 +34,12 @@ impl Target for OpenVinoWhisperCpp {
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let model = whisper_cpp::model_stem(settings);
         let usage = format!(
-            "Build whisper.cpp with -DWHISPER_OPENVINO=1, put both files beside {model}.bin (-o ggml writes one), \
+            "Build whisper.cpp with -DWHISPER_OPENVINO=1, keep both files beside {model}.bin (-o ggml writes one), \
              and run, with CPU, GPU or NPU as the device:\n  {} -oved CPU",
-            whisper_cpp::command(settings)
+            whisper_cpp::command(checkpoint, settings)
         );
         let mut plan = Plan::new(recipe(settings), &usage);
+        plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
         let encoder = Graph::encoder(checkpoint, &format!("{model}-encoder-openvino"), ["mel", "output_features"], 1)?;
         plan.add(OpenVino::portable(), [encoder]);
         Ok(plan)

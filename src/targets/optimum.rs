@@ -35,7 +35,7 @@ impl Target for OnnxOptimum {
         require_whole_seconds("optimum", settings)?;
         let usage = "In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained(folder)";
         let mut plan = Plan::new(recipe(settings), usage);
-        plan.rivals = ["decoder_model.onnx", "decoder_model_merged.onnx"].map(String::from).into();
+        plan.rivals = ["decoder_model.onnx", "**/decoder*merged*.onnx"].map(String::from).into();
         let ports = ["input_features", "last_hidden_state"];
         let encoder = Graph::encoder(checkpoint, "encoder_model", ports, Dim::symbol("batch_size"))?;
         plan.add(Onnx::new("encoder_model.onnx_data"), [encoder]);

@@ -2,14 +2,18 @@
 
 use wgc_ir::{Cache, DType, Layout, Mask, shape};
 use wgc_passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, expose_caches};
-use wgc_whisper::{Checkpoint, Decoding, mel};
+use wgc_whisper::{Checkpoint, Decoding, Prompt, Task, mel};
 
 use super::{coreml, text_positions};
-use crate::{Graph, Plan, Result, Settings, Signal, Signature, Target};
+use crate::{Error, Graph, Plan, Result, Settings, Signal, Signature, Target};
 
 const MEL: &str = "melspectrogram_features";
 const AUDIO: &str = "encoder_output_embeds";
 const UPDATE_MASK: &str = "kv_cache_update_mask";
+/// WhisperKit writes this many slots of the cache and its masks, whatever their length.
+const ASSUMED_SLOTS: usize = 224;
+/// WhisperKit takes a model of this many tokens, and no other, for English-only.
+const ENGLISH_VOCABULARY: usize = 51_864;
 
 /// `-o coreml --for whisperkit`
 pub struct CoreMlWhisperKit;
@@ -28,10 +32,14 @@ impl Target for CoreMlWhisperKit {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let usage = "In Swift, with the path of this folder as `folder`:\n  \
-                     try await WhisperKit(WhisperKitConfig(modelFolder: folder, tokenizerFolder: URL(filePath: folder)))";
-        let mut plan = coreml::new_plan(settings, usage);
-        plan.rivals.push("TextDecoder.mlmodelc".into());
+        if !settings.encoder_only {
+            check(checkpoint)?;
+        }
+        let mut plan = coreml::new_plan(settings, &usage(checkpoint.prompt()));
+        // A prefill model holds the caches of another decoder's prompts.
+        let rivals =
+            ["TextDecoder.mlmodelc", "TextDecoderContextPrefill.mlmodelc", "TextDecoderContextPrefill.mlpackage"];
+        plan.rivals = rivals.map(String::from).into();
         plan.add_exact(coreml::emitter(settings), vec![spectrogram(checkpoint)?]);
         let ports = [(MEL, Layout::ChannelsFirst), (AUDIO, Layout::ChannelsFirst)];
         plan.add(coreml::emitter(settings), [coreml::encoder(checkpoint, "AudioEncoder", ports, DType::F16)?]);
@@ -41,6 +49,45 @@ impl Target for CoreMlWhisperKit {
         }
         Ok(plan)
     }
+}
+
+/// Refuses a whole model that WhisperKit would crash on or misread.
+pub(super) fn check(checkpoint: &Checkpoint) -> Result<()> {
+    let (vocabulary, slots) = (checkpoint.vocabulary()?, text_positions(checkpoint));
+    let (tokens, special) = (vocabulary.tokens(), vocabulary.special());
+    let timestamps = tokens.iter().filter(|token| token.is_timestamp()).count();
+    let after_controls = &tokens[special.no_timestamps.unwrap_or(special.start_of_transcript) + 1..];
+    let mut added = tokens[special.end_of_text..].iter().filter(|token| !token.is_special());
+    let added = added.find(|token| !token.is_timestamp()).or(after_controls.iter().find(|token| !token.is_timestamp()));
+    let why = if slots < ASSUMED_SLOTS {
+        format!("its decoder has {slots} positions, and WhisperKit assumes at least {ASSUMED_SLOTS}")
+    } else if let Some(token) = added {
+        let text = String::from_utf8_lossy(&token.bytes);
+        format!("it has the added token {text}, which WhisperKit would drop or take for a timestamp")
+    } else if timestamps <= checkpoint.dimensions().encoder.positions {
+        format!("it has only {timestamps} timestamp tokens, and WhisperKit needs one for each moment of the window")
+    } else if special.multilingual == (tokens.len() == ENGLISH_VOCABULARY) {
+        format!("it has {} tokens, and WhisperKit takes exactly {ENGLISH_VOCABULARY} for English-only", tokens.len())
+    } else {
+        return Ok(());
+    };
+    Err(Error::Refused(format!(
+        "WhisperKit cannot run this model: {why}. Compile it with -o onnx, or -o openvino --for genai"
+    )))
+}
+
+/// WhisperKit reads neither the language nor the task from the configs.
+fn usage(prompt: &Prompt) -> String {
+    let task = (prompt.task == Task::Translate).then(|| "task: .translate".to_owned());
+    let options: Vec<_> =
+        task.into_iter().chain(prompt.language.as_ref().map(|code| format!("language: \"{code}\""))).collect();
+    let options = (!options.is_empty()).then(|| format!(", decodeOptions: DecodingOptions({})", options.join(", ")));
+    format!(
+        "In Swift, with WhisperKit 0.14 or later and the path of this folder as `folder`:\n  \
+         try await WhisperKit(WhisperKitConfig(modelFolder: folder, tokenizerFolder: URL(filePath: folder)))\n    \
+         .transcribe(audioPath: audio{})",
+        options.unwrap_or_default()
+    )
 }
 
 fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {

@@ -4,10 +4,10 @@ use serde::Serialize;
 use wgc_interpreter::{Interpreter, Tensor};
 use wgc_ir::{DType, Dim, Layout, Module, Node, shape};
 use wgc_whisper::vocabulary::Vocabulary;
-use wgc_whisper::{Checkpoint, Decoding};
+use wgc_whisper::{Checkpoint, Decoding, Task};
 
 use super::measure::{Layer, record_peak};
-use crate::{Error, Graph, Result, Signal, Signature};
+use crate::{Graph, Result, Signal, Signature};
 
 pub(super) struct Transcript {
     language: Option<usize>,
@@ -39,23 +39,6 @@ pub(crate) fn cached_decoder(checkpoint: &Checkpoint) -> Result<Graph> {
     signature.finish("")
 }
 
-/// The token of a language, which an English-only model does without.
-pub(super) fn language_id(vocabulary: &Vocabulary, code: &str) -> Result<Option<usize>> {
-    let (special, code) = (vocabulary.special(), code.to_lowercase());
-    let known: Vec<_> = if special.multilingual {
-        special.languages.iter().map(|(code, _)| code.as_str()).collect()
-    } else {
-        vec!["en"]
-    };
-    if !known.contains(&code.as_str()) {
-        return Err(Error::Settings(format!(
-            "this model has no language {code:?}. --language takes: {}",
-            known.join(" ")
-        )));
-    }
-    Ok(special.language(&code).filter(|_| special.multilingual))
-}
-
 /// `logits` are those that follow the start of the transcript.
 pub(super) fn likeliest_language(vocabulary: &Vocabulary, logits: &Tensor) -> Option<usize> {
     let special = vocabulary.special();
@@ -71,6 +54,7 @@ pub(super) struct Decoder<'a> {
     audio: &'a Tensor,
     position: usize,
     max_positions: usize,
+    task: Task,
 }
 
 impl<'a> Decoder<'a> {
@@ -78,7 +62,15 @@ impl<'a> Decoder<'a> {
     pub(super) fn new(checkpoint: &Checkpoint, module: &'a Module, audio: &'a Tensor) -> Self {
         let max_positions = checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.positions);
         let interpreter = Interpreter::new(module).rounding().keeping_weights();
-        Self { module, interpreter, layers: Vec::new(), audio, position: 0, max_positions }
+        Self {
+            module,
+            interpreter,
+            layers: Vec::new(),
+            audio,
+            position: 0,
+            max_positions,
+            task: checkpoint.prompt().task,
+        }
     }
 
     /// The logits after each of some more tokens.
@@ -112,7 +104,7 @@ impl<'a> Decoder<'a> {
         progress: &dyn Fn(f32),
     ) -> Result<Transcript> {
         self.rewind();
-        let (mut fresh, end) = (vocabulary.special().prompt(language), vocabulary.special().end_of_text);
+        let (mut fresh, end) = (vocabulary.special().prompt_for(language, self.task), vocabulary.special().end_of_text);
         // Whisper leaves half of its positions for a prompt.
         let limit = (self.max_positions / 2).min((self.max_positions + 1).saturating_sub(fresh.len()));
         let mut choices = Vec::new();
@@ -135,7 +127,7 @@ impl<'a> Decoder<'a> {
         let mut choices: Vec<_> = ours.choices.iter().copied().map(Some).collect();
         if let Some((_, earlier)) = reference.choices.split_last().filter(|_| ours.choices != reference.choices) {
             self.rewind();
-            let prompt = vocabulary.special().prompt(reference.language);
+            let prompt = vocabulary.special().prompt_for(reference.language, self.task);
             choices = self.choose(&[&prompt, earlier].concat())?.split_off(prompt.len() - 1);
         }
         let language = vocabulary.special().languages.iter().find(|(_, id)| Some(*id) == reference.language);

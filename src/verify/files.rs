@@ -10,10 +10,6 @@ use wgc_emitters::Files;
 
 use crate::{Result, VERSION, output};
 
-const VERSION_KEY: &[u8] = b"wgc.version";
-/// Graphs, which record the version, are smaller than this.
-const MAX_GRAPH_BYTES: u64 = 16 << 20;
-
 #[derive(Default, Serialize)]
 pub(crate) struct Comparison {
     pub folder: String,
@@ -45,17 +41,9 @@ pub(crate) fn compare(files: &Files, folder: &Path) -> Result<Comparison> {
     for (name, _, differs) in candidates {
         if differs.into_inner() { &mut comparison.differing } else { &mut comparison.matching }.push(name.into());
     }
-    let mut versions = comparison.differing.iter().filter_map(|name| recorded_version(&folder.join(name)));
+    let mut versions = comparison.differing.iter().filter_map(|name| output::recorded_version(&folder.join(name)));
     comparison.written_by = versions.find(|version| version != VERSION);
     Ok(comparison)
-}
-
-/// Protobuf, XML and JSON all hold the version as plain text soon after its key.
-fn recorded_version(path: &Path) -> Option<String> {
-    let bytes = path.metadata().ok().filter(|about| about.len() < MAX_GRAPH_BYTES).and_then(|_| fs::read(path).ok())?;
-    let key = bytes.windows(VERSION_KEY.len()).position(|window| window == VERSION_KEY)?;
-    let from_digit = bytes[key..].iter().take(64).skip_while(|byte| !byte.is_ascii_digit());
-    Some(from_digit.take_while(|byte| byte.is_ascii_digit() || **byte == b'.').map(|&byte| char::from(byte)).collect())
 }
 
 impl Comparison {

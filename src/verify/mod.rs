@@ -61,12 +61,7 @@ fn bound(recipe: &Recipe) -> f64 {
 
 impl Reference {
     /// `samples` are at 16 kHz, and are cut or padded to the model's window.
-    pub(crate) fn new(
-        checkpoint: &Checkpoint,
-        samples: &[f32],
-        language: Option<&str>,
-        progress: &Progress,
-    ) -> Result<Self> {
+    pub(crate) fn new(checkpoint: &Checkpoint, samples: &[f32], progress: &Progress) -> Result<Self> {
         let mut warnings = Vec::new();
         let vocabulary = match checkpoint.dimensions().decoder.map(|_| checkpoint.vocabulary()) {
             Some(Ok(vocabulary)) => {
@@ -80,9 +75,6 @@ impl Reference {
                 None
             }
         };
-        let language =
-            vocabulary.zip(language).map(|(vocabulary, code)| decoding::language_id(vocabulary, code)).transpose()?;
-
         let samples =
             Tensor::from_fn(&[window_samples(checkpoint)], |index| samples.get(index).copied().unwrap_or(0.0));
         let mel = Interpreter::new(&spectrogram(checkpoint)?).run(std::slice::from_ref(&samples))?.remove(0);
@@ -99,7 +91,9 @@ impl Reference {
             let mut decoder = Decoder::new(checkpoint, &module, &known.audio);
             let logits = decoder.step(&[first_token], measure::tap_collector(&module, &mut known.taps, |_| {}))?;
             if let Some(vocabulary) = vocabulary {
-                let language = language.flatten().or_else(|| decoding::likeliest_language(vocabulary, &logits));
+                let forced =
+                    checkpoint.prompt().language.as_deref().and_then(|code| vocabulary.special().language(code));
+                let language = forced.or_else(|| decoding::likeliest_language(vocabulary, &logits));
                 transcript =
                     Some(decoder.transcribe(vocabulary, language, &|done| progress("reference transcript", done))?);
             }

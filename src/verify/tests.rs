@@ -14,7 +14,7 @@ fn model() -> Checkpoint {
 
 fn reference(checkpoint: &Checkpoint) -> Reference {
     let clip = audio::read(None, window_samples(checkpoint)).unwrap();
-    Reference::new(checkpoint, &clip.samples, None, &|_, _| {}).unwrap()
+    Reference::new(checkpoint, &clip.samples, &|_, _| {}).unwrap()
 }
 
 /// The faults of a target whose graphs all get one more pass, before the others.
@@ -127,6 +127,7 @@ fn an_overflow_after_the_first_step_is_caught() {
 fn every_target_passes_with_every_output_compared() {
     let mut sizes = miniature::dimensions();
     sizes.vocabulary = 51865;
+    sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 224);
     let checkpoint = miniature::checkpoint(sizes, 2);
     let reference = reference(&checkpoint);
     for target in targets::all() {

@@ -1,6 +1,7 @@
 //! The compiler as its users meet it: the binary and the library, on miniature models.
 
 mod command_line;
+mod fine_tunes;
 mod inspect_and_verify;
 mod output_folder;
 mod snapshots;

@@ -1,6 +1,6 @@
 //! Output is whole or absent, and nothing of the user's is lost.
 
-use crate::support::{MODEL, Sandbox, miniature};
+use crate::support::{MODEL, Sandbox, miniature, multilingual};
 
 const LATE_TENSOR: &str = "decoder.layers.1.fc2.weight";
 
@@ -98,4 +98,94 @@ fn a_failed_write_leaves_nothing_partial() {
         "{output:?}"
     );
     assert_eq!((output.status.code(), sandbox.list(".")), (Some(1), vec![MODEL.into()]));
+}
+
+#[test]
+fn each_stale_file_that_a_consumer_prefers_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.save("m.safetensors", &multilingual(), |_, _| {});
+    for (target, stale) in [
+        ("coreml --for whisperkit", "TextDecoderContextPrefill.mlmodelc"),
+        ("openvino --for genai", "openvino_decoder_with_past_model.xml"),
+        ("onnx", "decoder_model_merged_quantized.onnx"),
+        ("onnx", "onnx/old/tiny-decoder_merged.onnx"),
+    ] {
+        sandbox.write(&format!("out/{stale}"), "stale");
+        let warnings = sandbox.succeed(&format!("compile m.safetensors -o {target} --out-dir out")).stderr;
+        assert!(warnings.contains(&format!("{stale} is from earlier")), "{warnings}");
+    }
+}
+
+#[test]
+fn a_lone_file_compiles_into_its_own_folder_twice() {
+    let sandbox = Sandbox::new();
+    sandbox.save("m/model.safetensors", &multilingual(), |_, _| {});
+    sandbox.succeed("compile m/model.safetensors -o onnx --out-dir m");
+    let first = sandbox.tree("m");
+    sandbox.succeed("compile m/model.safetensors -o onnx --out-dir m");
+    assert!(sandbox.tree("m") == first);
+}
+
+#[test]
+fn another_models_files_are_never_replaced() {
+    let sandbox = Sandbox::new();
+    sandbox.save("m.safetensors", &multilingual(), |_, _| {});
+    sandbox.write("theirs/config.json", r#"{"torch_dtype": "float32"}"#);
+    sandbox.write("theirs/encoder_model.onnx", "an export");
+    let before = sandbox.tree("theirs");
+    for (target, file) in [("openvino --for genai", "config.json"), ("migraphx", "encoder_model.onnx")] {
+        sandbox.fail(&format!("compile m.safetensors -o {target} --out-dir theirs"), 1, &[file, "another model"]);
+        assert!(sandbox.tree("theirs") == before);
+    }
+
+    sandbox.succeed(&format!("compile {MODEL} -o openvino --out-dir out"));
+    let (before, verify) = (sandbox.tree("out"), format!("verify {MODEL} -o openvino --out-dir out --report"));
+    sandbox.fail(&format!("{verify} out/ggml-mini-encoder-openvino.xml"), 1, &["no report of wgc's"]);
+    assert!(sandbox.tree("out") == before);
+    (0..2).for_each(|_| _ = sandbox.succeed(&format!("{verify} page.html")));
+}
+
+#[test]
+fn runs_into_one_folder_take_turns() {
+    let sandbox = Sandbox::new();
+    let checkpoint = wgc::open(sandbox.path(MODEL)).unwrap();
+    let outputs = [wgc::Precision::F16, wgc::Precision::F32].map(|precision| {
+        let mut settings = wgc::Settings::new("mini");
+        settings.precision = Some(precision);
+        let compiled = wgc::compile(&checkpoint, &wgc::targets::MiGraphXWhisperMgx, &settings).unwrap();
+        compiled.write(sandbox.path("alone")).unwrap();
+        (compiled, sandbox.tree("alone"))
+    });
+
+    let lock = std::fs::File::create(sandbox.path("alone/.wgc-lock")).unwrap();
+    lock.lock().unwrap();
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| outputs[0].0.write(sandbox.path("alone")).unwrap());
+        for _ in 0..20 {
+            let racers = outputs.each_ref().map(|(compiled, _)| scope.spawn(|| compiled.write(sandbox.path("both"))));
+            assert!(racers.into_iter().all(|racer| racer.join().unwrap().is_ok()));
+            assert!(outputs.iter().any(|(_, alone)| *alone == sandbox.tree("both")));
+        }
+        assert!(!waiting.is_finished());
+        drop(lock);
+    });
+    assert!(sandbox.tree("alone") == outputs[0].1);
+}
+
+#[test]
+fn the_next_run_finishes_or_clears_what_a_killed_one_left() {
+    let sandbox = Sandbox::new();
+    let moving = [("old/a.xml", "old"), ("new/a.xml", "new"), ("new/a.bin", "new"), ("../a.bin", "old")];
+    moving.iter().for_each(|(name, text)| sandbox.write(&format!("moving/.wgc-work/{name}"), text));
+    [".wgc-lock", ".wgc-work/partial/a.xml", ".wgc-Ab12Cd/new/a.xml"]
+        .iter()
+        .for_each(|name| sandbox.write(&format!("writing/{name}"), ""));
+    std::fs::create_dir(sandbox.path("writing/.wgc-Ab12Cd/old")).unwrap();
+
+    let written = ["ggml-mini-encoder-openvino.bin", "ggml-mini-encoder-openvino.xml"];
+    for (folder, recovered) in [("moving", &["a.bin", "a.xml"][..]), ("writing", &[])] {
+        sandbox.succeed(&format!("compile {MODEL} -o openvino --out-dir {folder}"));
+        assert_eq!(sandbox.list(folder), [recovered, &written].concat());
+        assert!(recovered.iter().all(|name| sandbox.tree(folder)[&format!("/{name}")] == b"new"));
+    }
 }

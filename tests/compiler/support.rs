@@ -6,18 +6,24 @@ use std::process::Command;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use wgc::Checkpoint;
-use wgc_whisper::miniature;
+use wgc_whisper::{Dimensions, miniature};
 
 pub fn miniature(seed: u64) -> Checkpoint {
     miniature::checkpoint(miniature::dimensions(), seed)
 }
 
-/// One layer in each half, and the multilingual vocabulary's size, so that every target can be reached.
+/// One layer in each half, with the vocabulary and the text positions that let every target be reached.
 pub fn multilingual() -> Checkpoint {
+    sized(|_| {})
+}
+
+/// [`multilingual`], with some sizes changed.
+pub fn sized(change: impl FnOnce(&mut Dimensions)) -> Checkpoint {
     let mut sizes = miniature::dimensions();
     sizes.vocabulary = 51865;
     sizes.encoder.layers = 1;
-    sizes.decoder.iter_mut().for_each(|decoder| decoder.layers = 1);
+    sizes.decoder.iter_mut().for_each(|decoder| (decoder.layers, decoder.positions) = (1, 224));
+    change(&mut sizes);
     miniature::checkpoint(sizes, 0)
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use wgc_ir::Constant;
 
 use crate::vocabulary::Vocabulary;
-use crate::{Dimensions, Error, HeadCounts, Provenance};
+use crate::{Dimensions, Error, HeadCounts, Prompt, Provenance, Task};
 
 /// The output matrix of a model that does not share it with the token embedding.
 const UNTIED_OUTPUT: &str = "proj_out.weight";
@@ -22,6 +22,7 @@ pub struct Checkpoint {
     weights: BTreeMap<String, Constant>,
     vocabulary: Arc<LazyVocabulary>,
     provenance: Provenance,
+    prompt: Prompt,
 }
 
 impl Checkpoint {
@@ -44,7 +45,8 @@ impl Checkpoint {
             ))),
             None => {
                 let vocabulary = defer(dimensions.vocabulary, Vocabulary::standard);
-                Ok(Self { dimensions, weights: checked, vocabulary, provenance: Provenance::default() })
+                let (provenance, prompt) = Default::default();
+                Ok(Self { dimensions, weights: checked, vocabulary, provenance, prompt })
             }
         }
     }
@@ -64,6 +66,34 @@ impl Checkpoint {
     /// The tokens: those that came with the model, or else the standard ones for its size. The first call reads them.
     pub fn vocabulary(&self) -> Result<&Vocabulary, Error> {
         LazyLock::force(&self.vocabulary).as_ref().map_err(|reason| Error::SideFile(reason.clone()))
+    }
+
+    /// The language and the task that the model's configs force.
+    pub fn prompt(&self) -> &Prompt {
+        &self.prompt
+    }
+
+    /// The same model with another prompt, if it has tokens for that. An English-only one takes `en`, and needs none.
+    pub fn with_prompt(&self, mut prompt: Prompt) -> Result<Self, Error> {
+        // An encoder alone, or a model whose tokens are unknown, leaves the check to the consumer.
+        if prompt != Prompt::default() {
+            let special = self.vocabulary().ok().map(Vocabulary::special);
+            let known: Vec<&str> = match special {
+                Some(special) if special.multilingual => special.languages.iter().map(|(code, _)| &**code).collect(),
+                Some(_) => vec!["en"],
+                None => crate::language::codes().collect(),
+            };
+            if let Some(code) = prompt.language.as_deref().filter(|code| !known.contains(code)) {
+                let known = known.join(" ");
+                return Err(Error::Unsupported(format!("this model has no language {code:?}. It has: {known}")));
+            }
+            if prompt.task == Task::Translate && special.is_some_and(|ids| !ids.multilingual || ids.translate.is_none())
+            {
+                return Err(Error::Unsupported("this model cannot translate".into()));
+            }
+            prompt.language.take_if(|_| special.is_some_and(|special| !special.multilingual));
+        }
+        Ok(Self { prompt, ..self.clone() })
     }
 
     /// Where the checkpoint came from.

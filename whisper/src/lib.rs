@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod error;
+mod language;
 pub mod mel;
 pub mod miniature;
 mod network;
@@ -11,6 +12,7 @@ pub mod vocabulary;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
+pub use language::{Prompt, Task, language_code};
 pub use network::{Decoded, Decoding};
 pub use provenance::Provenance;
 pub use shapes::{Dimensions, HeadCounts, Stack};

@@ -9,7 +9,8 @@ use crate::names::Names;
 use crate::reshape::find_symbol;
 use crate::{Contents, cannot_express};
 
-const ALIGNMENT: u64 = 64;
+/// A page, as ONNX advises, so that a runtime can map each weight.
+const ALIGNMENT: u64 = 4096;
 
 /// The external data of one or more graphs.
 pub(super) struct Weights {

@@ -28,12 +28,15 @@ fn id_of(listed: &BTreeMap<usize, Token>, text: &str) -> Option<usize> {
 
 fn fit(mut listed: BTreeMap<usize, Token>, size: usize) -> Result<Vec<Token>, Error> {
     let no_timestamps = id_of(&listed, NO_TIMESTAMPS);
-    let lists_timestamps = listed.values().any(|token| special::is_timestamp(&token.bytes));
+    let lists_timestamps = listed.values().any(|token| token.is_timestamp());
 
+    // The standard layouts lie at most two ids apart, so any larger or a total loss of timestamps is a deliberate cut.
+    let timestamps = || listed.iter().filter(|(_, token)| token.is_timestamp());
+    let kept = timestamps().filter(|&(&id, _)| id < size).count();
+    let is_cut = kept == 0 || kept.min(timestamps().count() - kept) > 2;
     // A token added without resizing the model is never predicted. One of Whisper's own means that ids have moved.
-    let is_whispers = |id: usize, token: &Token| {
-        !token.is_added() || Some(id) <= no_timestamps || special::is_timestamp(&token.bytes)
-    };
+    let is_whispers =
+        |id: usize, token: &Token| !token.is_added() || Some(id) <= no_timestamps || token.is_timestamp() && !is_cut;
     if let Some((id, token)) = listed.range(size..).find(|&(&id, token)| is_whispers(id, token)) {
         return Err(Error::SideFile(format!(
             "the tokenizer gives {} the id {id}, but the model has only {size} tokens. \

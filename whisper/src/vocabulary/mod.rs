@@ -62,6 +62,11 @@ impl Token {
         self.kind != TokenKind::Ordinary
     }
 
+    /// Whether it marks a time, as `<|0.02|>` does.
+    pub fn is_timestamp(&self) -> bool {
+        special::is_timestamp(&self.bytes)
+    }
+
     /// Whether transcripts leave it out.
     pub fn is_special(&self) -> bool {
         matches!(self.kind, TokenKind::Special | TokenKind::Unnamed)
@@ -110,7 +115,7 @@ impl Vocabulary {
     /// The text that `ids` spell, less special tokens, timestamps and ids past the end.
     pub fn decode(&self, ids: &[usize]) -> String {
         let tokens = ids.iter().filter_map(|&id| self.tokens.get(id));
-        let spoken = tokens.filter(|token| !token.is_special() && !special::is_timestamp(&token.bytes));
+        let spoken = tokens.filter(|token| !token.is_special() && !token.is_timestamp());
         String::from_utf8_lossy(&spoken.flat_map(|token| token.bytes.iter().copied()).collect::<Vec<_>>()).into()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Token, TokenKind};
-use crate::Error;
+use crate::{Error, Task};
 
 pub(super) const END_OF_TEXT: &str = "<|endoftext|>";
 pub(super) const START_OF_TRANSCRIPT: &str = "<|startoftranscript|>";
@@ -71,7 +71,13 @@ impl SpecialTokens {
 
     /// The prompt for a transcript without timestamps. An English-only model ignores `language`, a token's id.
     pub fn prompt(&self, language: Option<usize>) -> Vec<usize> {
-        let task = [language, self.transcribe].map(|id| id.filter(|_| self.multilingual));
+        self.prompt_for(language, Task::Transcribe)
+    }
+
+    /// Like [`prompt`](Self::prompt), for either task.
+    pub fn prompt_for(&self, language: Option<usize>, task: Task) -> Vec<usize> {
+        let task = if task == Task::Translate { self.translate } else { self.transcribe };
+        let task = [language, task].map(|id| id.filter(|_| self.multilingual));
         [Some(self.start_of_transcript)].into_iter().chain(task).chain([self.no_timestamps]).flatten().collect()
     }
 }

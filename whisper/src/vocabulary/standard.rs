@@ -2,12 +2,8 @@
 
 use super::special::{self, END_OF_TEXT, ENGLISH_TOKENS, TIMESTAMPS};
 use super::{Token, TokenKind, Vocabulary};
-use crate::Error;
+use crate::{Error, language};
 
-/// In order of id. Only large-v3 and its heirs have the last.
-const LANGUAGES: &str = "en zh de es ru ko fr ja pt tr pl ca nl ar sv it id hi fi vi he uk el ms cs ro da hu ta no \
-    th ur hr bg lt la mi ml cy sk te fa lv bn sr az sl kn et mk br eu is hy ne mn bs kk sq sw gl mr pa si km sn yo so \
-    af oc ka be tg sd gu am yi lo uz fo ht ps tk nn mt sa lb my bo tl mg as tt haw ln ha ba jw su yue";
 const MAX_LANGUAGES: usize = 100;
 /// The special tokens that are not languages.
 const CONTROLS: usize = 8;
@@ -60,7 +56,7 @@ impl Vocabulary {
 
 fn lay_out(ordinary: Vec<Vec<u8>>, languages: usize) -> impl Iterator<Item = Token> {
     let no_speech = if languages == MAX_LANGUAGES { "nospeech" } else { "nocaptions" };
-    let names = ["endoftext", "startoftranscript"].into_iter().chain(LANGUAGES.split(' ').take(languages)).chain([
+    let names = ["endoftext", "startoftranscript"].into_iter().chain(language::codes().take(languages)).chain([
         "translate",
         "transcribe",
         "startoflm",

@@ -68,6 +68,16 @@ fn an_added_token_moves_nothing() {
 }
 
 #[test]
+fn timestamps_may_be_cut_off_the_embedding() {
+    let standard = Vocabulary::standard(51_865).unwrap();
+    let fitted = |size| Vocabulary::from_listed(listed(&standard, 51_865), Vec::new(), size);
+    for size in [50_364, 50_364 + 751] {
+        assert!(fitted(size).unwrap().tokens() == &standard.tokens()[..size]);
+    }
+    assert!(refusal(fitted(50_363)).contains("<|notimestamps|>") && refusal(fitted(50_365)).contains("<|0.02|>"));
+}
+
+#[test]
 fn pruning_moves_ids_and_drops_merges() {
     let whole = Vocabulary::miniature(300).unwrap();
     let kept = whole.tokens().iter().filter(|token| token.bytes != b" t").cloned().enumerate().collect();

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::sniff::{self, Format};
 use crate::strided::Views;
-use crate::{ggml, limits, onnx, pytorch, safetensors};
+use crate::{ggml, layout, limits, onnx, pytorch, safetensors};
 
 #[derive(Deserialize)]
 struct Index {
@@ -25,7 +25,7 @@ pub(crate) fn read(path: &Path) -> Result<Contents> {
         Some(Format::Onnx) => onnx::read_set(path.parent().unwrap_or(path), Some(path)),
         Some(Format::Json) => read_indexed(path),
         Some(Format::Ggml) => ggml::read(&file),
-        _ => match numbered_shards(path) {
+        _ => match layout::numbered_shards(path) {
             Some(shards) => read_shards(path, shards),
             None => read_part(path, &Arc::default()),
         },
@@ -56,16 +56,6 @@ fn read_indexed(path: &Path) -> Result<Contents> {
     let mut contents = read_shards(path, names.into_iter().map(|name| path.with_file_name(name)))?;
     contents.provenance.weight_files.push(path.into());
     Ok(contents)
-}
-
-/// All the shards, if `path` is named like `model-00002-of-00004.safetensors`. The index is not needed then.
-pub(crate) fn numbered_shards(path: &Path) -> Option<impl Iterator<Item = PathBuf>> {
-    let (before, after) = path.file_name()?.to_str()?.rsplit_once("-of-")?;
-    let (stem, number) = before.rsplit_once('-')?;
-    let count = after.split('.').next().filter(|count| count.len() == number.len())?.parse::<usize>().ok()?;
-    // transformers pads both numbers to five digits, which `fold-1-of-5.pt` does not.
-    let is_shard = number.len() == 5 && (1..=count).contains(&number.parse().ok()?);
-    is_shard.then(|| (1..=count).map(move |number| path.with_file_name(format!("{stem}-{number:05}-of-{after}"))))
 }
 
 fn read_shards(given: &Path, shards: impl Iterator<Item = PathBuf>) -> Result<Contents> {

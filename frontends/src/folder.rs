@@ -5,52 +5,25 @@ use std::path::{Path, PathBuf};
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
+use crate::layout::{self, ADAPTER_CONFIG, ONNX_FOLDER};
+use crate::paths::{file_name, file_names, list};
 use crate::sniff::{self, Format};
 use crate::{adapter, container, onnx};
 
-/// What transformers itself looks for, in its order.
-const USUAL_NAMES: [&str; 4] =
-    ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
-const ADAPTER_NAMES: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
-/// Trainer's state, which is large, and may name the weights that it belongs to.
-const TRAINING_STATE: [&str; 5] = ["optimizer", "scheduler", "scaler", "rng_state", "training_args"];
-/// Where the Hub's ONNX repositories keep their graphs, below the configs.
-pub(crate) const ONNX_FOLDER: &str = "onnx";
-
 pub(crate) fn read(folder: &Path) -> Result<Contents> {
-    let adapters = ADAPTER_NAMES.iter().filter(|_| folder.join(adapter::CONFIG).exists());
+    let names = layout::usual_weights(folder.join(ADAPTER_CONFIG).exists());
     // A link to nothing counts: it is a download that failed, which should be reported as that.
-    match adapters.chain(&USUAL_NAMES).map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_ok()) {
+    match names.map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_ok()) {
         Some(path) => container::read(&path),
         None => search(folder),
     }
-}
-
-/// What a folder holds, in order of name, less hidden files.
-pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    // The parent of a bare file name is empty.
-    let entries = Path::new(".").join(folder).read_dir().map_err(Error::io(folder))?;
-    let names =
-        entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>, _>>().map_err(Error::io(folder))?;
-    let visible = names.into_iter().filter(|name| !name.as_encoded_bytes().starts_with(b"."));
-    let mut paths: Vec<_> = visible.map(|name| folder.join(name)).collect();
-    paths.sort();
-    Ok(paths)
-}
-
-pub(crate) fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-pub(crate) fn file_names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
-    paths.into_iter().take(8).map(|path| file_name(path)).collect::<Vec<_>>().join(", ")
 }
 
 /// Goes by content, since no file has a usual name.
 fn search(folder: &Path) -> Result<Contents> {
     let (files, folders): (Vec<_>, Vec<_>) = list(folder)?.into_iter().partition(|path| !path.is_dir());
     let (mut models, mut failures, mut has_onnx) = (Vec::<Contents>::new(), Vec::new(), false);
-    for path in files.iter().filter(|path| !TRAINING_STATE.iter().any(|state| file_name(path).starts_with(state))) {
+    for path in files.iter().filter(|path| !layout::is_training_state(&file_name(path))) {
         if models.iter().any(|model| model.provenance.weight_files.contains(path)) {
             continue;
         }

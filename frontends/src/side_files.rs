@@ -7,22 +7,10 @@ use wgc_codecs::huggingface::read_json;
 use wgc_whisper::{Provenance, mel};
 
 use crate::error::{Error, Result};
-use crate::folder::{ONNX_FOLDER, file_name};
+use crate::layout::{CONFIGS, ONNX_FOLDER, TOKENIZER};
 use crate::model::Model;
 use crate::names::{EMBEDDING, OUTPUT};
-
-const CONFIGS: [&str; 4] =
-    ["config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"];
-/// The first two each make a tokenizer. The others mean nothing without the one that they were saved with.
-const TOKENIZER: [&str; 7] = [
-    "tokenizer.json",
-    "vocab.json",
-    "added_tokens.json",
-    "merges.txt",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "normalizer.json",
-];
+use crate::paths::file_name;
 
 #[derive(Default, Deserialize)]
 struct Config {

@@ -4,7 +4,6 @@ use wgc_codecs::ggml;
 
 use crate::error::Result;
 use crate::file::InputFile;
-use crate::pytorch;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
@@ -18,6 +17,8 @@ pub(crate) enum Format {
 }
 
 const HEAD_BYTES: u64 = 512;
+/// The number that the first pickle of a legacy PyTorch file holds.
+const LEGACY_MAGIC: &[u8] = 0x1950_a86a_20f9_469c_fc6c_u128.to_le_bytes().split_at(10).0;
 
 /// Files that we recognise and do not read: a mark, where it stands, and what it means.
 const OTHER_RUNTIMES: [(&[u8], usize, &str); 8] = [
@@ -49,7 +50,8 @@ pub(crate) fn format(file: &InputFile) -> Result<Option<Format>> {
         _ if has(&ggml::MAGIC, 0) => Format::Ggml,
         // No header comes near 4 GiB, and no text has four zeros in a row.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Format::Safetensors,
-        _ if pytorch::is_legacy(&head) => Format::PytorchLegacy,
+        // A pickle's first instruction. Protocol 4 puts a frame before the number.
+        [0x80, ..] if (0..16).any(|at| has(LEGACY_MAGIC, at)) => Format::PytorchLegacy,
         // The IR version, then the producer, its version, the domain, the model's version, a comment or the graph.
         [0x08, 3..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a, ..] => Format::Onnx,
         [0x1f, 0x8b, ..] => return Err(file.unsupported("is a gzip archive. Unpack it and give the model inside")),

@@ -17,18 +17,17 @@ use self::keys::{Parameter, Role};
 use self::low_rank::LowRank;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
+use crate::layout::{ADAPTER_CONFIG, ADAPTER_FOLDER};
 use crate::model::Model;
 use crate::names::{EMBEDDING, OUTPUT};
 use crate::side_files;
-
-pub(crate) const CONFIG: &str = "adapter_config.json";
 
 /// The tensors of one module, with their names in the file.
 type Tensors = BTreeMap<Role, (String, Constant)>;
 
 pub(crate) fn is_adapter(contents: &Contents) -> bool {
     contents.tensors.keys().any(|name| name.contains(".lora_"))
-        || !contents.has_model() && contents.path.with_file_name(CONFIG).exists()
+        || !contents.has_model() && contents.path.with_file_name(ADAPTER_CONFIG).exists()
 }
 
 /// Whether the base was saved too. An adapter alone keeps the frozen weight only of the embedding and the output.
@@ -50,12 +49,11 @@ impl Adapter {
     /// Takes the adapter's tensors out of `contents`. A whole model that was saved unmerged leaves its base there.
     pub(crate) fn split_off(contents: &mut Contents) -> Result<Self> {
         let path = contents.path.clone();
-        // Callbacks for older Trainers put the adapter's files in a folder beside the whole model.
-        let places = [path.with_file_name(CONFIG), path.with_file_name("adapter_model").join(CONFIG)];
+        let places = [path.with_file_name(ADAPTER_CONFIG), path.with_file_name(ADAPTER_FOLDER).join(ADAPTER_CONFIG)];
         let config_path = places.into_iter().find(|place| place.exists()).ok_or_else(|| {
             Error::unsupported(
                 &path,
-                format!("holds a LoRA adapter, whose scale is in its {CONFIG}. Put that beside it"),
+                format!("holds a LoRA adapter, whose scale is in its {ADAPTER_CONFIG}. Put that beside it"),
             )
         })?;
         let config = Config::read(&config_path)?;

@@ -6,7 +6,7 @@ use wgc_codecs::onnx::Node;
 
 use super::graph::{Fault, Graph, NodeExt, Walk, is_float};
 use super::layers::Layer;
-use super::{pattern, tensors};
+use super::{pattern, store};
 
 /// Far more operations than an exporter spends on a scale.
 const SCALE_DEPTH: usize = 16;
@@ -178,7 +178,7 @@ impl<'a> Graph<'a> {
         let (mut pending, mut seen, mut tables) = (vec![value], HashSet::new(), Vec::new());
         while let Some(value) = pending.pop() {
             if let Some(tensor) = self.tensor(value) {
-                let is_scalar = tensors::shape(tensor)?.iter().all(|&len| len == 1);
+                let is_scalar = store::shape(tensor)?.iter().all(|&len| len == 1);
                 tables.extend((is_float(tensor.data_type) && !is_scalar).then_some(value));
             } else if let Some(node) = self.producer(value).filter(|node| !node.is_any(&["Shape", "Size"])) {
                 if node.is_any(&["MatMul", "Gemm", "Conv"]) {
@@ -198,7 +198,7 @@ impl<'a> Graph<'a> {
         }
         let is_causal = |table: &'a str| {
             let values = self.numbers(table, MAX_MASK_ELEMENTS)?;
-            let keys = tensors::shape(self.tensor(table)?)?.pop().filter(|&keys| keys > 0)?;
+            let keys = store::shape(self.tensor(table)?)?.pop().filter(|&keys| keys > 0)?;
             let fits =
                 |(at, &value): (usize, &f64)| if at % keys > at / keys % keys { value < HIDDEN } else { value == 0.0 };
             values.iter().enumerate().all(fits).then_some(())

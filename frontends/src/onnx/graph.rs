@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use wgc_codecs::onnx::{self, Attribute, Node, Tensor, ValueInfo, data_type};
 
-use super::tensors::Store;
+use super::store::Store;
 use crate::error::Error;
 
 /// A graph may have cycles, so walking it gets a budget. large-v3's decoder takes about 100,000 steps.

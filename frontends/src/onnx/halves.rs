@@ -8,7 +8,7 @@ use wgc_ir::{Constant, DType, Leaf, LeafError};
 use super::attention::Attention;
 use super::graph::{Fault, Graph, NodeExt, Walk};
 use super::layers::Layer;
-use super::tensors::Weight;
+use super::store::Weight;
 use crate::contents::Contents;
 use crate::limits;
 use crate::names::{EMBEDDING, OUTPUT};

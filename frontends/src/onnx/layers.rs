@@ -4,7 +4,7 @@ use wgc_codecs::onnx::Node;
 
 use super::graph::{Graph, NodeExt, Walk};
 use super::pattern::{self, EPSILON, GELU, NORMALIZED};
-use super::tensors::Weight;
+use super::store::Weight;
 
 /// A linear layer, a convolution or a layer norm, with its weights in the checkpoint's layout.
 #[derive(Clone)]

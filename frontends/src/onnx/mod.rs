@@ -8,17 +8,18 @@ mod halves;
 mod layers;
 mod pattern;
 mod skeleton;
+mod store;
 mod tensors;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::graph::{Fault, Graph, Walk};
-use self::tensors::Store;
+use self::store::Store;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
-use crate::folder::{self, file_name, file_names};
+use crate::paths::{self, file_name, file_names};
 use crate::sniff::{self, Format};
 use crate::stored::Encoding;
 use crate::strided::Views;
@@ -40,7 +41,7 @@ pub(crate) fn read_set(folder: &Path, given: Option<&Path>) -> Result<Contents> 
         }
     }
     let is_other = |path: &&PathBuf| given.is_none_or(|given| given.file_name() != path.file_name());
-    for path in folder::list(folder)?.iter().filter(is_other).filter(|path| is_onnx(path)) {
+    for path in paths::list(folder)?.iter().filter(is_other).filter(|path| is_onnx(path)) {
         set.add(path, read_file(path, &views));
     }
 

@@ -12,23 +12,12 @@ use positioned_io::ReadAt;
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ReaderAt, ZipLocator};
 
 use self::pickle::Pickle;
-use self::state::Storage;
+use self::state::{Storage, Storages};
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::strided::Views;
 use crate::{limits, sniff};
-
-/// The number that the first pickle of a legacy file holds.
-const LEGACY_MAGIC: &[u8] = 0x1950_a86a_20f9_469c_fc6c_u128.to_le_bytes().split_at(10).0;
-
-/// The bytes of the file that each storage takes, by key.
-type Storages = HashMap<String, Range<u64>>;
-
-pub(crate) fn is_legacy(head: &[u8]) -> bool {
-    // Protocol 4 puts a frame before the number.
-    head[0] == pickle::op::PROTO && head.windows(LEGACY_MAGIC.len()).take(16).any(|bytes| bytes == LEGACY_MAGIC)
-}
 
 /// Five pickles in a row, of which the last lists the storages; then each of those, after its length in elements.
 pub(crate) fn read_legacy(file: &Arc<InputFile>, views: &Arc<Views>) -> Result<Contents> {

@@ -77,7 +77,7 @@ impl Pickle {
 }
 
 /// The opcodes that protocols 2 to 5 write.
-pub(super) mod op {
+mod op {
     pub const MARK: u8 = b'(';
     pub const EMPTY_TUPLE: u8 = b')';
     pub const STOP: u8 = b'.';

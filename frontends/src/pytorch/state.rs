@@ -1,9 +1,9 @@
 //! Finds the tensors in a pickle, however they are wrapped, and names each by the keys that lead to it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::Storages;
 use super::pickle::{Id, Object, Pickle};
 use crate::contents::Contents;
 use crate::error::Result;
@@ -16,6 +16,9 @@ use crate::strided::{self, Axis, Views};
 const MAX_NAME_BYTES: usize = 512;
 /// The attributes in which a saved module keeps its tensors and its children. They are no part of a name.
 const MODULE_TABLES: [&str; 3] = ["_parameters", "_buffers", "_modules"];
+
+/// The bytes of the file that each storage takes, by key.
+pub(super) type Storages = HashMap<String, Range<u64>>;
 
 /// A reference to a storage: `("storage", class, key, device, length)`.
 pub(super) struct Storage<'a> {

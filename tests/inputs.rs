@@ -8,7 +8,7 @@ use std::process::Command;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use wgc_interpreter::Interpreter;
 use wgc_ir::{Builder, Constant, DType};
@@ -157,6 +157,15 @@ fn wgcs_own_onnx_reads_back_to_the_same_weights() {
         workspace.compile(&format!("mini.safetensors -o {options} --fold-layer-norm false"), 0);
         assert_eq!(worst_error(&workspace.open(model), &weights), 0.0, "{options}");
     }
+}
+
+#[test]
+fn a_config_with_infinity_is_written_as_strict_json() {
+    let workspace = Workspace::new(&weights(dimensions(MULTILINGUAL)));
+    fs::write(workspace.path("config.json"), r#"{"best_wer": Infinity, "losses": [0.5, NaN]}"#).unwrap();
+    workspace.compile("mini.safetensors -o onnx", 0);
+    let written: Value = serde_json::from_slice(&fs::read(workspace.path("onnx/config.json")).unwrap()).unwrap();
+    assert_eq!((written.get("best_wer"), &written["losses"]), (Some(&Value::Null), &json!([0.5, null])));
 }
 
 #[test]

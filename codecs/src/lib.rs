@@ -2,4 +2,5 @@
 
 pub mod ggml;
 pub mod huggingface;
+pub mod json;
 pub mod onnx;

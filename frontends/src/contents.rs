@@ -34,6 +34,7 @@ impl Contents {
     }
 
     pub(crate) fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
+        limits::NAME_BYTES.check(&self.path, name.len() as u64)?;
         if self.tensors.insert(names::unwrapped(name), entry).is_some() {
             return Err(Error::damaged(&self.path, format!("holds tensor {name} twice")));
         }

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
+pub(crate) const ADVICE: &str = "Check that this is an undamaged Whisper checkpoint";
+
 pub(crate) struct Limit {
     what: &'static str,
     pub(crate) most: usize,
@@ -15,6 +17,10 @@ pub(crate) const HEADER_BYTES: Limit = Limit { what: "header size in bytes", mos
 pub(crate) const HEADER_ITEMS: Limit = Limit { what: "number of items in the header", most: 1_000_000 };
 pub(crate) const NESTING: Limit = Limit { what: "depth of nesting", most: 64 };
 pub(crate) const TENSORS: Limit = Limit { what: "number of tensors", most: 100_000 };
+pub(crate) const NAME_BYTES: Limit = Limit { what: "length of a tensor's name", most: 1000 };
+/// large-v3 has 512 linear layers.
+pub(crate) const PATTERNS: Limit = Limit { what: "number of patterns", most: 2000 };
+pub(crate) const PATTERN_BYTES: Limit = Limit { what: "length of a pattern", most: 1000 };
 pub(crate) const SHARDS: Limit = Limit { what: "number of shards", most: 1000 };
 pub(crate) const RANK: Limit = Limit { what: "number of axes", most: 8 };
 pub(crate) const DIMENSION: Limit = Limit { what: "length of an axis", most: 1 << 20 };
@@ -27,7 +33,7 @@ impl Limit {
     }
 
     pub(crate) fn exceeded(&self, path: &Path) -> Error {
-        Error::unsupported(path, format!("{}. Check that this is an undamaged Whisper checkpoint", self.excess()))
+        Error::unsupported(path, format!("{}. {ADVICE}", self.excess()))
     }
 
     fn excess(&self) -> String {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
+use wgc_codecs::json;
 
 use crate::contents::Contents;
 use crate::error::Result;
@@ -12,12 +13,18 @@ use crate::limits;
 use crate::stored::{Encoding, Run, unread_type};
 
 const LENGTH_BYTES: usize = size_of::<u64>();
+/// Besides one for each tensor, the header and its metadata are objects.
+const HEADER_LIMITS: json::Limits =
+    json::Limits { values: limits::HEADER_ITEMS.most, objects: limits::TENSORS.most + 2 };
 
 pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     let length = bytemuck::pod_read_unaligned(&file.bytes(0, LENGTH_BYTES, "its header")?);
     let length = limits::HEADER_BYTES.check(&file.path, length)?;
-    let index: Metadata = serde_json::from_slice(&file.bytes(LENGTH_BYTES as u64, length, "its header")?)
-        .map_err(|error| file.damaged(format!("its safetensors header is malformed: {error}")))?;
+    let header = file.bytes(LENGTH_BYTES as u64, length, "its header")?;
+    let index: Metadata = json::parse(&header, HEADER_LIMITS).map_err(|error| match error {
+        json::Error::Malformed(_) => file.damaged(format!("its safetensors header is malformed: {error}")),
+        json::Error::TooLarge(..) => file.unsupported(format!("its header is {error}. {}", limits::ADVICE)),
+    })?;
     let data = (LENGTH_BYTES + length) as u64;
     file.require(data, index.data_len() as u64, "its last tensor")?;
 

@@ -9,10 +9,16 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use crate::json;
 pub use tokenizer::{AddedToken, Pipeline, Tokenizer};
 
 /// The most that a side file may hold. large-v3's tokenizer has 2.5 MB.
 pub const MAX_SIDE_FILE_BYTES: u64 = 64 << 20;
+/// large-v3's `tokenizer.json` has at most 220,000 values.
+const TABLE_LIMITS: json::Limits = json::Limits { values: 1_000_000, objects: 100_000 };
+/// Configs are kept whole, several at once. The largest has an object and seven values for each added token.
+const CONFIG_LIMITS: json::Limits = json::Limits { values: 500_000, objects: 60_000 };
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// Why a side file cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -33,12 +39,12 @@ impl Error {
 
 /// Reads a text file: UTF-8, or whatever its byte order mark says. Line ends stay as they are.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let mut bytes = Vec::new();
+    let (mut bytes, most) = (Vec::new(), if is_config(path) { MAX_CONFIG_BYTES } else { MAX_SIDE_FILE_BYTES });
     File::open(path)
-        .and_then(|file| file.take(MAX_SIDE_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::new(path, error))?;
-    if bytes.len() as u64 > MAX_SIDE_FILE_BYTES {
-        return Err(Error::new(path, format!("it is over the limit of {} MiB", MAX_SIDE_FILE_BYTES >> 20)));
+    if bytes.len() as u64 > most {
+        return Err(Error::new(path, format!("it is over the limit of {} MiB", most >> 20)));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (_, encoding, true) => Err(Error::new(path, format!("it is not valid {} text", encoding.name()))),
@@ -49,10 +55,17 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
     }
 }
 
-/// Reads a JSON file, in any encoding that [`read_text`] takes.
+/// Reads a JSON file, in any encoding that [`read_text`] takes. Python's `NaN` and `Infinity` count as null.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    serde_json::from_str(&read_text(path)?)
-        .map_err(|error| Error::new(path, format!("it is not the JSON that its name calls for ({error})")))
+    let limits = if is_config(path) { CONFIG_LIMITS } else { TABLE_LIMITS };
+    json::parse(read_text(path)?.as_bytes(), limits).map_err(|error| match error {
+        json::Error::Malformed(_) => Error::new(path, format!("it is not the JSON that its name calls for ({error})")),
+        json::Error::TooLarge(..) => Error::new(path, format!("it is {error}")),
+    })
+}
+
+fn is_config(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"config.json")
 }
 
 #[cfg(test)]

@@ -3,31 +3,38 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 use wgc_codecs::huggingface::read_json;
 
 use crate::error::{Error, Result};
+use crate::limits;
 
 /// Settings that change what the adapter computes, in ways that leave no trace in its tensors' names.
 const UNREAD_SETTINGS: [&str; 5] =
     ["layer_replication", "use_qalora", "alora_invocation_tokens", "target_parameters", "arrow_config"];
 /// Every other way to initialize an adapter also changes the base weights.
 const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
-/// PEFT's defaults.
-const ALPHA: f64 = 8.0;
-const INITIAL_RANK: f64 = 12.0;
+/// A short pattern with counted repeats can be compiled into a huge program.
+const MAX_REGEX_BYTES: usize = 1 << 16;
+
+/// A factor's default is PEFT's. It is for a key that is absent: null, which may have been `NaN`, is refused.
+fn default<const VALUE: u8>() -> f64 {
+    VALUE.into()
+}
 
 #[derive(Deserialize)]
 pub(super) struct Config {
     peft_type: String,
     pub(super) base_model_name_or_path: Option<String>,
     pub(super) revision: Option<String>,
-    lora_alpha: Option<f64>,
+    #[serde(default = "default::<8>")]
+    lora_alpha: f64,
     alpha_pattern: Option<BTreeMap<String, f64>>,
     use_rslora: Option<bool>,
-    init_r: Option<f64>,
+    #[serde(default = "default::<12>")]
+    init_r: f64,
     init_lora_weights: Option<Value>,
     modules_to_save: Option<Vec<String>>,
     pub(super) ensure_weight_tying: Option<bool>,
@@ -48,7 +55,11 @@ impl Config {
             return Err(unmergeable(path, format!("sets {key}")));
         }
         for (pattern, &alpha) in config.alpha_pattern.iter().flatten() {
-            let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$"))
+            limits::PATTERNS.check(path, config.alphas.len() as u64 + 1)?;
+            limits::PATTERN_BYTES.check(path, pattern.len() as u64)?;
+            let regex = RegexBuilder::new(&format!(r"^(.*\.)?({pattern})$"))
+                .size_limit(MAX_REGEX_BYTES)
+                .build()
                 .map_err(|_| unmergeable(path, format!("has the alpha_pattern {pattern}")))?;
             config.alphas.push((regex, alpha));
         }
@@ -71,9 +82,9 @@ impl Config {
 
     /// The factor on a module's update. Its rank is that of its tensors, so `r` and `rank_pattern` add nothing.
     pub(super) fn scale(&self, module: &str, rank: usize) -> f32 {
-        let alpha = self.lora_alpha.unwrap_or(ALPHA);
+        let alpha = self.lora_alpha;
         if self.is_adaptive() {
-            return (alpha / (self.init_r.unwrap_or(INITIAL_RANK) + 1e-5)) as f32;
+            return (alpha / (self.init_r + 1e-5)) as f32;
         }
         let alpha = self.alphas.iter().find(|(regex, _)| regex.is_match(module)).map_or(alpha, |&(_, alpha)| alpha);
         (alpha / if self.use_rslora == Some(true) { (rank as f64).sqrt() } else { rank as f64 }) as f32

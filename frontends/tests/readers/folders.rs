@@ -124,6 +124,13 @@ fn configs_read_the_same_as_windows_editors_save_them() {
 }
 
 #[test]
+fn a_config_may_hold_numbers_that_only_python_writes() {
+    let text = config().to_string().replacen('{', r#"{"best_wer": Infinity, "losses": [NaN, -Infinity], "#, 1);
+    let checkpoint = Folder::empty().put("config.json", text).put("a", safetensors(&model())).open("").unwrap();
+    assert_eq!(checkpoint.dimensions().encoder.heads, HEADS);
+}
+
+#[test]
 fn a_config_that_changes_the_function_is_refused() {
     for (file, key, value, word) in [
         ("config.json", "activation_function", json!("gelu_new"), "gelu_new"),

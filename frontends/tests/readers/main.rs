@@ -4,6 +4,7 @@ mod adapters;
 mod exporter;
 mod folders;
 mod ggml;
+mod limits;
 mod onnx;
 mod pickler;
 mod pytorch;

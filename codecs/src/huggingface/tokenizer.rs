@@ -1,12 +1,15 @@
 //! A byte-level BPE tokenizer, as `tokenizer.json` or as the three older files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Error, alphabet, read_json, read_text};
+use super::{Error, TABLE_LIMITS, alphabet, read_json, read_text};
+
+/// Twice the longest in OpenAI's tables.
+const MAX_TOKEN_BYTES: usize = 256;
 
 /// The tables of a tokenizer, in raw bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,9 +86,29 @@ impl Tokenizer {
         if let Some(path) = merges {
             let text = read_text(path)?;
             let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("#version"));
+            if lines.clone().nth(TABLE_LIMITS.values).is_some() {
+                return Err(Error::new(path, format!("it is over the limit of {} merges", TABLE_LIMITS.values)));
+            }
             tokenizer.merges = lines.map(|line| merge_line(path, line)).collect::<Result<_, _>>()?;
+            if let Some(id) = tokenizer.first_token_past_the_merges() {
+                let cause = format!("it is cut short: it ends before the merge that makes token {id} of vocab.json");
+                return Err(Error::new(path, cause));
+            }
         }
         Ok(tokenizer)
+    }
+
+    /// BPE numbers each merge's result in turn, up to the end-of-text token. Words added by hand come after that.
+    fn first_token_past_the_merges(&self) -> Option<usize> {
+        const END_OF_TEXT: &[u8] = b"<|endoftext|>";
+        let mut ids: HashMap<&[u8], usize> = self.vocabulary.iter().map(|(&id, bytes)| (&bytes[..], id)).collect();
+        ids.extend(self.added.iter().map(|token| (token.content.as_bytes(), token.id)));
+        let made = self.merges.iter().filter_map(|(left, right)| ids.get(&[&left[..], right].concat()[..]));
+        let (&id, bytes) = self.vocabulary.range(made.max()?..).nth(1)?;
+        let is_earlier = |half: &[u8]| ids.get(half).is_some_and(|&half| half < id);
+        let is_a_pair =
+            (1..bytes.len().min(MAX_TOKEN_BYTES)).any(|at| is_earlier(&bytes[..at]) && is_earlier(&bytes[at..]));
+        (is_a_pair && ids.get(END_OF_TEXT).is_none_or(|&end| id < end)).then_some(id)
     }
 
     /// The content of `tokenizer.json`, in the notation that every release of the tokenizers library reads.
@@ -246,6 +269,21 @@ mod tests {
         let added = save(&folder, "added_tokens.json", r#"{"<|é nd|>": 3}"#);
         let merges = save(&folder, "merges.txt", "\u{feff}#version: 0.2\r\n# Ġ\r\n\r\n");
         assert_eq!(Tokenizer::read_parts(&vocabulary, Some(&added), Some(&merges)).unwrap(), sample(None));
+    }
+
+    #[test]
+    fn merges_that_are_cut_short_or_endless_are_refused() {
+        let folder = TempDir::new().unwrap();
+        let table = json!({"a": 0, "b": 1, "ab": 2, "abb": 3, "<|endoftext|>": 4, "ba": 5});
+        let vocabulary = save(&folder, "vocab.json", table.to_string());
+        let read = |merges: &str| Tokenizer::read_parts(&vocabulary, None, Some(&save(&folder, "merges.txt", merges)));
+        assert_eq!(read("a b\nab b\n").unwrap().merges.len(), 2);
+        for (merges, cause) in
+            [("a b\n", "makes token 3"), ("a b\nab a", "makes token 3"), (&"a b\n".repeat(1_000_001), "limit of")]
+        {
+            let message = read(merges).unwrap_err().to_string();
+            assert!(message.contains(cause) && message.contains("merges.txt"), "{message}");
+        }
     }
 
     #[test]

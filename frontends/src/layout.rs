@@ -33,6 +33,14 @@ pub(crate) fn is_training_state(name: &str) -> bool {
     ["optimizer", "scheduler", "scaler", "rng_state", "training_args"].iter().any(|state| name.starts_with(state))
 }
 
+/// Whether a folder takes the side files that it lacks from the one above. PEFT saves an adapter under any name.
+pub(crate) fn is_nested(name: &str, name_above: &str) -> bool {
+    let is_of_a_run = |name: &str| {
+        name == ADAPTER_FOLDER || name.strip_prefix("checkpoint-").is_some_and(|step| step.parse::<u64>().is_ok())
+    };
+    name == ONNX_FOLDER || is_of_a_run(name) || is_of_a_run(name_above)
+}
+
 /// All the shards, if `path` is named like `model-00002-of-00004.safetensors`. The index is not needed then.
 pub(crate) fn numbered_shards(path: &Path) -> Option<impl Iterator<Item = PathBuf>> {
     let (before, after) = path.file_name()?.to_str()?.rsplit_once("-of-")?;

@@ -23,3 +23,15 @@ pub(crate) fn file_name(path: &Path) -> String {
 pub(crate) fn file_names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
     paths.into_iter().take(8).map(|path| file_name(path)).collect::<Vec<_>>().join(", ")
 }
+
+/// `.` and `..` have no name until they are resolved.
+pub(crate) fn folder_name(folder: &Path) -> String {
+    match folder.file_name() {
+        Some(_) => file_name(folder),
+        None => file_name(&Path::new(".").join(folder).canonicalize().unwrap_or_default()),
+    }
+}
+
+pub(crate) fn folder_above(folder: &Path) -> PathBuf {
+    folder.file_name().and(folder.parent()).map_or_else(|| folder.join(".."), Path::to_owned)
+}

@@ -7,10 +7,10 @@ use wgc_codecs::huggingface::read_json;
 use wgc_whisper::{Provenance, mel};
 
 use crate::error::{Error, Result};
-use crate::layout::{CONFIGS, ONNX_FOLDER, TOKENIZER};
+use crate::layout::{self, CONFIGS, TOKENIZER};
 use crate::model::Model;
 use crate::names::{EMBEDDING, OUTPUT};
-use crate::paths::file_name;
+use crate::paths::{folder_above, folder_name};
 
 #[derive(Default, Deserialize)]
 struct Config {
@@ -31,29 +31,38 @@ struct Preprocessor {
     feature_extractor: Option<Box<Self>>,
 }
 
-/// The side files beside `weights`. Trainer's checkpoints and ONNX repositories leave some in the folder above.
+/// The side files beside `weights`, and in each folder above that theirs is a part of.
 pub(crate) fn find(weights: &Path) -> Vec<PathBuf> {
-    let folder = weights.parent().unwrap_or(weights);
-    let name = file_name(&std::path::absolute(Path::new(".").join(folder)).unwrap_or_default());
-    let is_nested = name == ONNX_FOLDER || name.strip_prefix("checkpoint-").is_some_and(|n| n.parse::<u64>().is_ok());
-    let within = |folder: &Path| {
-        CONFIGS.iter().chain(&TOKENIZER).map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
-    };
-    let above = folder.file_name().and(folder.parent()).map_or_else(|| folder.join(".."), Path::to_owned);
-    overlay(within(folder), if is_nested { within(&above) } else { Vec::new() })
+    let (mut folder, mut found) = (weights.parent().unwrap_or(weights).to_owned(), Vec::new());
+    loop {
+        let within = CONFIGS.iter().chain(&TOKENIZER).map(|name| folder.join(name)).filter(|path| path.is_file());
+        found = overlay(found, within.collect());
+        let above = folder_above(&folder);
+        if !layout::is_nested(&folder_name(&folder), &folder_name(&above)) {
+            return overlay(found, Vec::new());
+        }
+        folder = above;
+    }
 }
 
 /// `own`, and those of `inherited` that it has no replacement for. Two tokenizers are never mixed.
-pub(crate) fn overlay(mut own: Vec<PathBuf>, mut inherited: Vec<PathBuf>) -> Vec<PathBuf> {
-    let loser = if has_tokenizer(&own) { &mut inherited } else { &mut own };
-    loser.retain(|path| !TOKENIZER.iter().any(|name| path.ends_with(name)));
-    inherited.retain(|path| own.iter().all(|own| own.file_name() != path.file_name()));
+pub(crate) fn overlay<P: AsRef<Path>>(mut own: Vec<P>, mut inherited: Vec<P>) -> Vec<P> {
+    if has_tokenizer(&own) {
+        inherited.retain(|path| !is_one_of(path, &TOKENIZER));
+    } else {
+        own.retain(|path| !is_one_of(path, &TOKENIZER));
+    }
+    inherited.retain(|path| own.iter().all(|own| own.as_ref().file_name() != path.as_ref().file_name()));
     own.extend(inherited);
     own
 }
 
-pub(crate) fn has_tokenizer(files: &[PathBuf]) -> bool {
-    files.iter().any(|path| TOKENIZER[..2].iter().any(|name| path.ends_with(name)))
+pub(crate) fn has_tokenizer(files: &[impl AsRef<Path>]) -> bool {
+    files.iter().any(|path| is_one_of(path, &TOKENIZER[..2]))
+}
+
+fn is_one_of(path: impl AsRef<Path>, names: &[&str]) -> bool {
+    names.iter().any(|name| path.as_ref().ends_with(name))
 }
 
 /// Completes `model` from its configs, and refuses one that they make into something other than Whisper.

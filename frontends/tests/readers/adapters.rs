@@ -122,6 +122,24 @@ fn the_adapters_tokenizer_replaces_all_of_the_bases() {
 }
 
 #[test]
+fn an_adapter_deep_in_a_training_run_has_the_runs_side_files() {
+    for (place, side_files) in [
+        ("run/checkpoint-500/adapter_model", &["generation_config.json", "tokenizer.json", "config.json"][..]),
+        ("run/checkpoint-500/german", &["generation_config.json", "tokenizer.json", "config.json"]),
+        ("run/adapter_model/german", &["tokenizer.json", "config.json"]),
+        ("run/unrelated", &["config.json"]),
+    ] {
+        let folder = adapter(json!({}), &lora(&[]));
+        folder.put("run/tokenizer.json", "{}").put("run/checkpoint-500/generation_config.json", "{}");
+        folder.put("preprocessor_config.json", "{}");
+        fs::create_dir_all(folder.path(place).parent().unwrap()).unwrap();
+        fs::rename(folder.path("adapter"), folder.path(place)).unwrap();
+        let checkpoint = folder.open(place).unwrap();
+        assert_eq!(file_names(&checkpoint.provenance().side_files), [side_files, &["adapter_config.json"]].concat());
+    }
+}
+
+#[test]
 fn what_cannot_be_merged_is_refused() {
     let moved = |module: &str| renamed(&lora(&[]), |name| name.replace(QUERY, module));
     for (settings, parts, word) in [

@@ -7,10 +7,10 @@ use wgc_ir::Constant;
 use wgc_whisper::{HeadCounts, Provenance};
 
 use crate::error::{Error, Result};
-use crate::limits;
 use crate::model::Model;
 use crate::names::{self, Root};
 use crate::stored::{Entry, Stored};
+use crate::{limits, wrappers};
 
 /// More than this many models in one file are not told apart.
 const MAX_ROOTS: usize = 16;
@@ -92,6 +92,9 @@ impl Contents {
                 return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
             }
         }
+        if let Some(reason) = wrappers::speechbrain(weights.keys()).or_else(|| wrappers::unknown(&weights)) {
+            return Err(Error::unsupported(&self.path, reason));
+        }
         #[allow(clippy::mutable_key_type, reason = "a leaf is hashed by its address")]
         let used: HashSet<&Constant> = weights.values().collect();
         if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
@@ -119,9 +122,10 @@ impl Contents {
             roots.sort_by_cached_key(|root| weights(root).len());
         }
         let Some(largest) = roots.pop() else {
-            return refuse(
+            let adapted = wrappers::speechbrain(self.tensors.keys());
+            return refuse(adapted.as_deref().unwrap_or(
                 "is not a Whisper model: no tensor is named encoder.conv1.weight. Give a Whisper checkpoint",
-            );
+            ));
         };
         // A training module may hold the model, or its encoder, under a second name.
         let differs = |root: &&Root| {

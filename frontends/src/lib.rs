@@ -24,6 +24,7 @@ mod sniff;
 mod stored;
 mod strided;
 mod vocabulary;
+mod wrappers;
 
 use std::path::{Path, PathBuf};
 

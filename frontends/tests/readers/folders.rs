@@ -171,6 +171,35 @@ fn tensors_that_are_not_one_whisper_are_refused() {
 }
 
 #[test]
+fn layers_wrapped_by_another_library_are_not_called_missing() {
+    let layer = "encoder.layers.1.self_attn.q_proj";
+    let wrapped = |inner: &str| renamed(&model(), |name| name.replace(layer, &format!("{layer}.{inner}")));
+    let update = |layer: &str| Weights::from([(format!("{layer}.adapter_up_proj.weight"), random("up", &[8, 2]))]);
+    for (weights, word) in [
+        (wrapped("pretrained_module").into_iter().chain(update(layer)).collect(), "SpeechBrain"),
+        (update(layer), "SpeechBrain"),
+        (wrapped("linear"), "wraps"),
+    ] {
+        let saved = renamed(&weights, |name| format!("adapted_model.model.{name}"));
+        Folder::with_config().put("a", safetensors(&saved)).assert_refused("a", &[layer, word]);
+    }
+    let with_a_head = model().into_iter().chain(update("classifier.fc1")).collect();
+    assert_eq!(Folder::with_config().put("a", safetensors(&with_a_head)).weights("a"), model());
+}
+
+#[test]
+fn the_bare_weights_of_other_runtimes_say_what_they_are() {
+    let folder = Folder::with_config();
+    folder.put("encoder.xml", "<?xml version=\"1.0\"?>\n<net name=\"a\">");
+    for start in [b'{', 0] {
+        folder.put("encoder.bin", [start; 100]).assert_refused("encoder.bin", &["encoder.bin", "OpenVINO"]);
+    }
+    assert_eq!(folder.put("encoder.bin", safetensors(&model())).weights("encoder.bin"), model());
+    let blob = [&[1, 0, 0, 0, 2][..], &[0; 59], &0xdead_beef_u32.to_le_bytes()].concat();
+    folder.put("weight.bin", blob).assert_refused("weight.bin", &["Core ML"]);
+}
+
+#[test]
 fn files_that_are_no_checkpoint_say_what_they_are() {
     for (bytes, word) in [
         (&b""[..], "empty"),

@@ -160,6 +160,15 @@ fn wgcs_own_onnx_reads_back_to_the_same_weights() {
 }
 
 #[test]
+fn a_single_head_is_not_taken_for_one_at_each_position() {
+    let mut dimensions = dimensions(300);
+    dimensions.encoder.positions = 32;
+    let workspace = Workspace::new(&weights(dimensions));
+    workspace.compile("mini.safetensors -o migraphx", 0);
+    assert_eq!(workspace.open("migraphx").dimensions(), workspace.open("mini.safetensors").dimensions());
+}
+
+#[test]
 fn a_config_with_infinity_is_written_as_strict_json() {
     let workspace = Workspace::new(&weights(dimensions(MULTILINGUAL)));
     fs::write(workspace.path("config.json"), r#"{"best_wer": Infinity, "losses": [0.5, NaN]}"#).unwrap();

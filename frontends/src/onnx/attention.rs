@@ -131,6 +131,7 @@ impl<'a> Graph<'a> {
     }
 
     /// From a target of `[batch, position, heads, head width]`, in which one of the last two may be left open.
+    /// A single head needs no transpose, and may be given as `[batch, 1, position, width]`: so the width decides.
     fn head_count(&self, shape: &'a str, width: usize) -> Option<usize> {
         let lengths: Vec<Option<f64>> = match self.made_by(shape, "Concat") {
             Some(parts) => {
@@ -144,7 +145,7 @@ impl<'a> Graph<'a> {
         let divisor =
             |length: Option<f64>| length.map(|length| length as usize).filter(|&n| n > 0 && width.is_multiple_of(n));
         let [_, _, heads, head_width] = lengths[..] else { return None };
-        divisor(heads).or_else(|| Some(width / divisor(head_width)?)).filter(|&heads| heads > 0)
+        divisor(head_width).map(|head_width| width / head_width).or_else(|| divisor(heads)).filter(|&heads| heads > 0)
     }
 
     /// Evaluates a scale, which a trace computes from the last axis of the queries.

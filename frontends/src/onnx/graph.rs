@@ -68,6 +68,10 @@ impl<'a> Graph<'a> {
         self.producers.values().copied()
     }
 
+    pub(super) fn tensors(&self) -> impl Iterator<Item = &'a Tensor> {
+        self.tensors.values().copied()
+    }
+
     /// Spends some of the budget, and tells whether there was enough.
     pub(super) fn spend(&self, steps: usize) -> bool {
         self.steps.set(self.steps.get().saturating_add(steps));

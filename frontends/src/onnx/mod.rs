@@ -3,6 +3,7 @@
 //! This module picks an encoder and a decoder among a folder's files; `halves` reads each.
 
 mod attention;
+mod external;
 mod graph;
 mod halves;
 mod layers;
@@ -164,5 +165,6 @@ fn read_file(path: &Path, views: &Arc<Views>) -> Walk<Contents> {
     if model.metadata_props.iter().any(|entry| entry.key == "sot_sequence") {
         return Err(Error::unsupported(path, sniff::other_runtime("a sherpa-onnx model")).into());
     }
+    external::check(graph.tensors()).map_err(|cause| Error::damaged(path, cause))?;
     halves::recover(&graph)
 }

@@ -52,8 +52,7 @@ impl<'a> Store<'a> {
         if tensor.external_data.is_empty() {
             return Ok(None);
         }
-        let field =
-            |key: &str| tensor.external_data.iter().take(8).find(|entry| entry.key == key).map(|entry| &*entry.value);
+        let field = |key| field(tensor, key);
         let file = field("location").map_or_else(|| Ok(self.file.clone()), |location| self.open_external(location))?;
         let len = shape(tensor).map(|shape| (shape.iter().product::<usize>() * element_size) as u64);
         let (Ok(offset), Some(len)) = (
@@ -91,6 +90,11 @@ impl<'a> Store<'a> {
         self.external.borrow_mut().insert(location, file.clone());
         Ok(file)
     }
+}
+
+/// One of the entries that place a tensor's bytes.
+pub(super) fn field<'a>(tensor: &'a Tensor, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().take(8).find(|entry| entry.key == key).map(|entry| &*entry.value)
 }
 
 /// Within the limits.

@@ -86,6 +86,10 @@ impl<'a> Graph<'a> {
     }
 }
 
+pub(super) fn element_size(data_type: i32) -> Option<usize> {
+    Some(decoder(data_type)?.0)
+}
+
 /// From an element's bits to its value.
 type Decode = fn(u64) -> f64;
 

@@ -1,4 +1,4 @@
-use wgc_codecs::onnx::{Attribute, Graph, Node};
+use wgc_codecs::onnx::{self, Attribute, Entry, Graph, Node};
 
 use crate::exporter::*;
 use crate::*;
@@ -120,6 +120,32 @@ fn external_data_stays_inside_the_folder() {
         let relocate =
             |graph: &mut Graph| graph.initializer[0].external_data[0].value = location.to_str().unwrap().into();
         export(&model(), Style::Fused, relocate).assert_refused("", &["outside its folder"]);
+    }
+}
+
+#[test]
+fn external_data_that_is_not_clearly_placed_is_refused() {
+    fn entry<'a>(tensor: &'a mut onnx::Tensor, key: &str) -> &'a mut Entry {
+        tensor.external_data.iter_mut().find(|entry| entry.key == key).unwrap()
+    }
+    type Change = fn(&mut onnx::Tensor);
+    let changes: [(Change, &str); 5] = [
+        (|tensor| entry(tensor, "offset").key = "ofset".into(), "ofset"),
+        (|tensor| entry(tensor, "location").key = "Location".into(), "Location"),
+        (|tensor| tensor.external_data.retain(|entry| entry.key != "location"), "no location"),
+        (|tensor| tensor.external_data.push(Entry { key: "offset".into(), value: "0".into() }), "offset twice"),
+        (
+            |tensor| {
+                entry(tensor, "offset").value = (entry(tensor, "offset").value.parse::<u64>().unwrap() - 4).to_string()
+            },
+            "overlap",
+        ),
+    ];
+    for (change, word) in changes {
+        let alter = |graph: &mut Graph| {
+            change(graph.initializer.iter_mut().filter(|tensor| !tensor.external_data.is_empty()).nth(3).unwrap());
+        };
+        export(&model(), Style::Fused, alter).assert_refused("", &[DECODER, word]);
     }
 }
 

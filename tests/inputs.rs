@@ -168,6 +168,26 @@ fn a_single_head_is_not_taken_for_one_at_each_position() {
     assert_eq!(workspace.open("migraphx").dimensions(), workspace.open("mini.safetensors").dimensions());
 }
 
+#[cfg(unix)]
+#[test]
+fn more_shards_are_read_than_may_be_open_at_once() {
+    const SHARDS: usize = 300;
+    let weights = weights(dimensions(300));
+    let (workspace, mut left) = (Workspace::new(&weights), weights.clone().into_iter().rev());
+    fs::create_dir(workspace.path("shards")).unwrap();
+    for number in (1..=SHARDS).rev() {
+        // A file is kept only for the sake of a tensor, and the last ones have the model's.
+        let buffer = (format!("buffer{number}"), miniature::weight("buffer", &[1], 1));
+        let name = format!("shards/model-{number:05}-of-{SHARDS:05}.safetensors");
+        workspace.save(&name, &left.next().into_iter().chain([buffer]).collect());
+    }
+    let script = r#"ulimit -n 256 && exec "$0" compile shards -o migraphx --fold-layer-norm false"#;
+    let mut shell = Command::new("sh");
+    let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_wgc")]).current_dir(&workspace.0).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(worst_error(&workspace.open("migraphx"), &weights), 0.0);
+}
+
 #[test]
 fn a_config_with_infinity_is_written_as_strict_json() {
     let workspace = Workspace::new(&weights(dimensions(MULTILINGUAL)));

@@ -52,11 +52,19 @@ pub enum Error {
     },
 }
 
+/// The cause of a failed read, when a file has been written to since it was opened.
+#[derive(Debug, thiserror::Error)]
+#[error("the file changed while wgc was reading it. Wait until it has been written, and run wgc again")]
+pub(crate) struct Changed;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { path: path.into(), source }
+        move |source| match source.downcast::<Changed>() {
+            Ok(changed) => Self::unsupported(path, changed),
+            Err(source) => Self::Io { path: path.into(), source },
+        }
     }
 
     pub(crate) fn side_file(error: wgc_codecs::huggingface::Error) -> Self {

@@ -1,29 +1,68 @@
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read, Take};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
 
-use positioned_io::{ReadAt, SizeCursor};
+use positioned_io::{ReadAt, Size, SizeCursor};
 
-use crate::error::{Error, Result};
+use crate::error::{Changed, Error, Result};
 use crate::limits;
 
-/// An open file that many threads read at once, each at its own position.
+/// macOS lets a process have 256 files open. Those past this many are opened for each read.
+const MAX_KEPT_OPEN: usize = 64;
+static KEPT_OPEN: AtomicUsize = AtomicUsize::new(0);
+
+/// A file that many threads read at once, each at its own position.
 pub(crate) struct InputFile {
     pub(crate) path: PathBuf,
     pub(crate) len: u64,
-    file: File,
+    modified: Option<SystemTime>,
+    handle: Handle,
+}
+
+enum Handle {
+    Open(File),
+    /// An absolute path, since the working folder may change.
+    Closed(PathBuf),
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if matches!(self, Self::Open(_)) {
+            KEPT_OPEN.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
 }
 
 impl InputFile {
     pub(crate) fn open(path: &Path) -> Result<Arc<Self>> {
-        let metadata = path.metadata().map_err(Error::io(path))?;
         // Opening a pipe would wait for a writer.
-        if !metadata.is_file() {
+        if !path.metadata().map_err(Error::io(path))?.is_file() {
             return Err(Error::unsupported(path, "is not a regular file. Save the model to a file and give that"));
         }
         let file = File::open(path).map_err(Error::io(path))?;
-        Ok(Arc::new(Self { path: path.into(), len: metadata.len(), file }))
+        let (len, modified) = version(&file.metadata().map_err(Error::io(path))?);
+        let one_more = |count| (count < MAX_KEPT_OPEN).then_some(count + 1);
+        let handle = match KEPT_OPEN.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more) {
+            Ok(_) => Handle::Open(file),
+            Err(_) => Handle::Closed(std::path::absolute(path).map_err(Error::io(path))?),
+        };
+        Ok(Arc::new(Self { path: path.into(), len, modified, handle }))
+    }
+
+    /// Runs `read`, and fails if the file is no longer what was opened: the result would blend two models.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        let file = match &self.handle {
+            Handle::Open(file) => file,
+            Handle::Closed(path) => &File::open(path)?,
+        };
+        let result = read(file);
+        if version(&file.metadata()?) != (self.len, self.modified) {
+            return Err(io::Error::other(Changed));
+        }
+        result
     }
 
     /// Fails unless the file has `count` bytes at `offset`. They hold `what`.
@@ -43,7 +82,7 @@ impl InputFile {
 
     /// A reader for a header whose length shows only as it is parsed.
     pub(crate) fn header_at(&self, offset: u64) -> HeaderReader<'_> {
-        let input = BufReader::new(SizeCursor::new_pos(&self.file, offset)).take(limits::HEADER_BYTES.most as u64);
+        let input = BufReader::new(SizeCursor::new_pos(self, offset)).take(limits::HEADER_BYTES.most as u64);
         HeaderReader { file: self, start: offset, input }
     }
 
@@ -58,14 +97,25 @@ impl InputFile {
 
 impl ReadAt for InputFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(offset, buffer)
+        self.read(|file| file.read_at(offset, buffer))
     }
+}
+
+impl Size for InputFile {
+    fn size(&self) -> io::Result<Option<u64>> {
+        Ok(Some(self.len))
+    }
+}
+
+/// What a write changes, and a rename or a new link does not.
+fn version(metadata: &Metadata) -> (u64, Option<SystemTime>) {
+    (metadata.len(), metadata.modified().ok())
 }
 
 /// Reads in order, up to the limit on a header's size.
 pub(crate) struct HeaderReader<'a> {
     pub(crate) file: &'a InputFile,
-    pub(crate) input: Take<BufReader<SizeCursor<&'a File>>>,
+    pub(crate) input: Take<BufReader<SizeCursor<&'a InputFile>>>,
     start: u64,
 }
 

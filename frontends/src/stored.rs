@@ -1,6 +1,7 @@
 //! Tensors as they lie in a file, and the leaf that reads them.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -83,17 +84,21 @@ impl Run {
         Stored { values, encoding: self.encoding }
     }
 
-    /// Fills `out` with the elements from `start` on. Both are whole blocks.
-    pub(crate) fn read(&self, start: usize, out: &mut [f32]) -> io::Result<()> {
+    /// Fills each slice with the elements from its start on. Starts and lengths are whole blocks.
+    pub(crate) fn read<'a>(&self, parts: impl IntoIterator<Item = (usize, &'a mut [f32])>) -> io::Result<()> {
+        self.file.read(|file| parts.into_iter().try_for_each(|(start, out)| self.read_part(file, start, out)))
+    }
+
+    fn read_part(&self, file: &File, start: usize, out: &mut [f32]) -> io::Result<()> {
         thread_local!(static ENCODED: RefCell<Vec<u16>> = RefCell::new(vec![0; PIECE]));
         let offset = |element| self.offset + self.encoding.byte_len(element) as u64;
         if self.encoding == Encoding::F32 {
-            return self.file.read_exact_at(offset(start), bytemuck::cast_slice_mut(out));
+            return file.read_exact_at(offset(start), bytemuck::cast_slice_mut(out));
         }
         ENCODED.with_borrow_mut(|encoded| {
             for (out, start) in out.chunks_mut(PIECE).zip((start..).step_by(PIECE)) {
                 let bytes = &mut bytemuck::cast_slice_mut(encoded)[..self.encoding.byte_len(out.len())];
-                self.file.read_exact_at(offset(start), bytes)?;
+                file.read_exact_at(offset(start), bytes)?;
                 match self.encoding {
                     Encoding::Bf16 => bytemuck::cast_slice::<_, bf16>(bytes).convert_to_f32_slice(out),
                     Encoding::Ggml(tensor_type) => tensor_type.decode(bytes, out),
@@ -106,6 +111,6 @@ impl Run {
 
 impl Leaf for Run {
     fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
-        Ok(self.read(rows.start * (out.len() / rows.len()), out)?)
+        Ok(self.read([(rows.start * (out.len() / rows.len()), out)])?)
     }
 }

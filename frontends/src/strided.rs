@@ -141,8 +141,7 @@ impl View {
         }
         let start = first_row * self.axes[0].stride;
         let elements = self.views.band((self.number, index), extent(&axes), |band| {
-            let mut pieces = band.chunks_mut(piece_len).enumerate();
-            pieces.try_for_each(|(piece, out)| self.run.read(start + piece * step, out))
+            self.run.read(band.chunks_mut(piece_len).enumerate().map(|(piece, out)| (start + piece * step, out)))
         })?;
         Ok((elements, axes))
     }

@@ -1,6 +1,7 @@
 //! Each reader, on a miniature model that the test writes in that reader's format.
 
 mod adapters;
+mod changes;
 mod exporter;
 mod folders;
 mod ggml;

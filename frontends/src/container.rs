@@ -45,15 +45,20 @@ fn read_part(path: &Path, views: &Arc<Views>) -> Result<Contents> {
     }
 }
 
-fn read_indexed(path: &Path) -> Result<Contents> {
+/// The names of the files that the index at `path` lists.
+pub(crate) fn indexed_shards(path: &Path) -> Result<BTreeSet<String>> {
     let Some(weight_map) = read_json::<Index>(path).map_err(Error::side_file)?.weight_map else {
         return Err(Error::unsupported(path, "is JSON, not weights. Give the model's folder, or its weights file"));
     };
-    let names: BTreeSet<&String> = weight_map.values().collect();
+    let names: BTreeSet<String> = weight_map.into_values().collect();
     if let Some(name) = names.iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
         return Err(Error::damaged(path, format!("lists the shard {name}, which is outside its folder")));
     }
-    let mut contents = read_shards(path, names.into_iter().map(|name| path.with_file_name(name)))?;
+    Ok(names)
+}
+
+fn read_indexed(path: &Path) -> Result<Contents> {
+    let mut contents = read_shards(path, indexed_shards(path)?.into_iter().map(|name| path.with_file_name(name)))?;
     contents.provenance.weight_files.push(path.into());
     Ok(contents)
 }

@@ -20,6 +20,9 @@ pub(crate) const TOKENIZER: [&str; 7] = [
     "normalizer.json",
 ];
 
+/// Those of them that `tokenizer.json` repeats.
+pub(crate) const TOKENIZER_TABLES: [&str; 3] = [TOKENIZER[1], TOKENIZER[2], TOKENIZER[3]];
+
 /// What PEFT and transformers themselves look for, in their order.
 pub(crate) fn usual_weights(has_adapter_config: bool) -> impl Iterator<Item = &'static str> {
     let adapters = ["adapter_model.safetensors", "adapter_model.bin"].into_iter().filter(move |_| has_adapter_config);

@@ -19,6 +19,7 @@ mod paths;
 mod prompt;
 mod pytorch;
 mod safetensors;
+pub mod selection;
 mod side_files;
 mod sniff;
 mod stored;

@@ -89,8 +89,9 @@ fn locate(typed: &Path, revision: Option<&str>, subfolder: Option<&str>, quiet: 
         return Ok(Place { path: subfolder.map_or(typed.into(), |inner| typed.join(inner)), snapshot: None });
     }
     #[cfg(feature = "hub")]
-    if let Some(model) = typed.to_str().filter(|model| super::hub::is_model_name(model)) {
-        let fetched = super::hub::fetch(&super::hub::Request { model, revision, subfolder, quiet });
+    if let Some(model) = typed.to_str().filter(|model| wgc_hub::is_model_name(model)) {
+        let request = wgc_hub::Request { model, revision, subfolder };
+        let fetched = wgc_hub::fetch(&request, &mut super::hub::Progress::new(quiet));
         let snapshot = fetched.map_err(|error| Failure::Input(error.to_string()))?;
         return Ok(Place { path: snapshot.folder, snapshot: Some((snapshot.repository, snapshot.commit)) });
     }

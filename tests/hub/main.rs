@@ -170,13 +170,109 @@ fn the_token_goes_to_the_hub_and_not_to_its_storage() {
 #[test]
 fn a_cut_download_is_resumed_and_never_taken_for_whole() {
     let user = User::new();
-    user.hub.state().fault = Some(Fault::Cut);
-    user.fails("tiny", &[], "model.safetensors was cut short");
+    user.hub.state().fault = Some(Fault::CutForGood);
+    user.fails("tiny", &[], "HTTP 503");
+    user.hub.state().hiccups.clear();
     user.fails(&format!("tiny --revision {}", "a".repeat(40)), OFFLINE, "HF_HUB_OFFLINE");
     user.succeeds("tiny", &[]);
     let state = user.hub.state();
     assert_eq!(state.log.last().unwrap().headers["range"], format!("bytes={}-", state.files[WEIGHTS].len() / 2));
     assert!(fs::read(user.snapshot(WEIGHTS)).unwrap() == state.files[WEIGHTS]);
+}
+
+#[test]
+fn a_download_goes_on_in_the_same_run_for_as_long_as_it_grows() {
+    for fault in [Fault::Cut, Fault::CutOften] {
+        let user = User::new();
+        user.hub.state().fault = Some(fault);
+        user.succeeds("tiny", &[]);
+        let state = user.hub.state();
+        let first_range = state.log.iter().find_map(|seen| seen.headers.get("range")).unwrap();
+        assert_eq!(*first_range, format!("bytes={}-", state.files[WEIGHTS].len() / 2));
+        assert!(fs::read(user.snapshot(WEIGHTS)).unwrap() == state.files[WEIGHTS]);
+    }
+}
+
+#[test]
+fn a_busy_hub_is_asked_again_but_not_for_ever() {
+    let user = User::new();
+    for (status, requests) in [(500, 6), (400, 1)] {
+        user.hub.state().hiccups = [status; 20].into();
+        user.fails("tiny", &[], &format!("HTTP {status}"));
+        assert_eq!(20 - user.hub.state().hiccups.len(), requests);
+    }
+    // The listing, then a file's description, which is redirected, and then its content.
+    user.hub.state().hiccups = [429, 408, 0, 502, 0, 0, 504].into();
+    let [_, warnings] = user.succeeds("tiny", &[]);
+    assert!(["429", "408", "502", "504"].iter().all(|status| warnings.contains(status)), "{warnings}");
+}
+
+#[test]
+fn a_cached_model_outlives_the_right_to_download_it() {
+    let user = User::new();
+    user.succeeds("tiny", &[]);
+    for refusal in [(401, ""), (403, ""), (404, "RepoNotFound"), (404, "RevisionNotFound")] {
+        user.hub.state().refusal = Some(refusal);
+        assert!(user.succeeds("tiny", &[("HF_TOKEN", "expired")])[1].contains("cached"));
+    }
+    fs::remove_file(user.snapshot(WEIGHTS)).unwrap();
+    user.fails("tiny", &[], "no revision main");
+}
+
+#[test]
+fn a_pinned_commit_asks_nothing_once_it_is_whole() {
+    let (user, pinned) = (User::new(), format!("tiny --revision {}", "a".repeat(40)));
+    user.succeeds("tiny", &[]);
+    user.hub.downloads();
+    assert_eq!(user.succeeds(&pinned, &[])[1], "");
+    assert_eq!(user.hub.state().log.len(), 0);
+    fs::remove_file(user.snapshot("config.json")).unwrap();
+    user.succeeds(&pinned, &[]);
+    assert!(user.snapshot("config.json").is_file());
+}
+
+#[test]
+fn the_tokenizer_comes_with_its_normalizer() {
+    let user = User::new();
+    user.hub.state().files.extend(["tokenizer.json", "normalizer.json"].map(|name| (name.into(), name.into())));
+    user.succeeds("tiny", &[]);
+    assert_eq!(user.hub.downloads(), ["config.json", WEIGHTS, "normalizer.json", "tokenizer.json"]);
+}
+
+#[test]
+fn https_proxy_outranks_all_proxy() {
+    let user = User::new();
+    let endpoint = user.hub.endpoint.replace("http:", "https:");
+    let variables =
+        [("HF_ENDPOINT", &*endpoint), ("https_proxy", &user.hub.endpoint), ("all_proxy", "socks5://127.0.0.1:0")];
+    user.fails("tiny", &variables, "cannot be reached");
+    let asked: Vec<_> = user.hub.state().log.iter().map(|seen| format!("{} {}", seen.method, seen.path)).collect();
+    assert_eq!(asked, [endpoint.replace("https://", "CONNECT ")]);
+}
+
+#[test]
+fn a_token_may_have_its_older_name_or_be_withheld() {
+    let user = User::new();
+    user.hub.state().refusal = Some((401, ""));
+    user.fails("tiny", &[("HUGGING_FACE_HUB_TOKEN", "old")], "refused the token from HUGGING_FACE_HUB_TOKEN");
+    user.fails("tiny", &[("HF_TOKEN", "new"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")], "no token was sent");
+    let sent: Vec<_> = user.hub.state().log.iter().map(|seen| seen.headers.get("authorization").cloned()).collect();
+    assert_eq!(sent, [Some("Bearer old".into()), None]);
+}
+
+#[test]
+fn transformers_offline_counts_where_hf_hub_offline_is_not_set() {
+    let user = User::new();
+    user.fails("tiny", &[("TRANSFORMERS_OFFLINE", "1")], "TRANSFORMERS_OFFLINE is set");
+    assert_eq!(user.hub.state().log.len(), 0);
+    user.succeeds("tiny", &[("TRANSFORMERS_OFFLINE", "1"), ("HF_HUB_OFFLINE", "0")]);
+}
+
+#[test]
+fn variables_in_the_caches_path_are_expanded() {
+    let user = User::new();
+    user.succeeds("tiny", &[("HF_HUB_CACHE", "$DISK/${DISK}2/$UNSET"), ("DISK", "big")]);
+    assert!(user.home.path().join("big/big2/$UNSET/models--openai--whisper-tiny").is_dir());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A Hub on loopback. Like the real one, it redirects large files to a second server and small ones to itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -17,6 +17,8 @@ pub struct State {
     pub revisions: BTreeMap<&'static str, String>,
     /// The status and error code that the Hub gives, for files alone if the code is `GatedRepo`.
     pub refusal: Option<(u16, &'static str)>,
+    /// The status of each request in turn, or 0 for its usual answer. Each of the others asks for no wait.
+    pub hiccups: VecDeque<u16>,
     pub fault: Option<Fault>,
     pub log: Vec<Seen>,
     storage: String,
@@ -25,6 +27,10 @@ pub struct State {
 /// What goes wrong with the next large file.
 pub enum Fault {
     Cut,
+    /// Half is sent, and then the Hub answers everything with 503.
+    CutForGood,
+    /// Half of what is asked for is sent, each time, until one byte is left.
+    CutOften,
     Damaged,
     /// Half is sent, and the connection stays open.
     Stalled,
@@ -71,7 +77,10 @@ fn serve(state: Arc<Mutex<State>>) -> String {
         let mut stalled = Vec::new();
         for mut stream in listener.incoming().flatten() {
             let (seen, mut state) = (read_request(&stream), state.lock().unwrap());
-            let (status, headers, mut body) = state.answer(&seen);
+            let (status, headers, mut body) = match state.hiccups.pop_front() {
+                Some(status @ 1..) => (status, "retry-after: 0\r\n".into(), Vec::new()),
+                _ => state.answer(&seen),
+            };
             let length = body.len();
             let head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {length}\r\n{headers}\r\n");
             let fault = state.fault.take_if(|_| seen.path.starts_with("/storage/"));
@@ -80,6 +89,11 @@ fn serve(state: Arc<Mutex<State>>) -> String {
                 Some(Fault::Damaged) => body[length / 2] ^= 1,
                 Some(_) => body.truncate(length / 2),
                 None => {}
+            }
+            match fault {
+                Some(Fault::CutForGood) => state.hiccups.extend([503; 20]),
+                Some(Fault::CutOften) if length > 2 => state.fault = Some(Fault::CutOften),
+                _ => {}
             }
             state.log.push(seen);
             drop(state);
@@ -108,7 +122,8 @@ impl State {
             return refuse(status, code);
         }
         if let Some(revision) = revision.filter(|revision| !revision.contains('/')) {
-            let Some(commit) = self.revisions.get(revision.replace("%2F", "/").as_str()) else {
+            let pinned = self.revisions.values().find(|commit| *commit == revision);
+            let Some(commit) = self.revisions.get(revision.replace("%2F", "/").as_str()).or(pinned) else {
                 return refuse(404, "RevisionNotFound");
             };
             let siblings: Vec<_> = self.files.keys().map(|name| json!({"rfilename": name})).collect();

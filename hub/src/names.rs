@@ -1,26 +1,24 @@
 //! The names of models, and of things inside a repository.
 
-use super::error::Cause;
+use wgc_frontends::selection;
 
-/// What a mistyped path to weights or a config ends in, and a repository's name does not.
-const FILE_EXTENSIONS: [&str; 10] = ["safetensors", "pt", "pth", "bin", "ckpt", "onnx", "npz", "gguf", "json", "zip"];
+use crate::error::Cause;
 
 /// Whether `model` is a stock name or could be a Hub id.
-pub(crate) fn is_model_name(model: &str) -> bool {
+pub fn is_model_name(model: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
             && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
             && !part.contains("--")
             && !part.contains("..")
     };
-    let extension = model.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
-    let is_file = extension.is_some_and(|extension| FILE_EXTENSIONS.contains(&extension.as_str()));
     stock(model).is_some()
-        || !is_file && model.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
+        || !selection::is_file_name(model)
+            && model.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
 }
 
 /// The Hub id that `model` stands for.
-pub(super) fn repository(model: &str) -> String {
+pub(crate) fn repository(model: &str) -> String {
     stock(model).map_or_else(|| model.into(), |size| format!("openai/whisper-{size}"))
 }
 
@@ -35,18 +33,18 @@ fn stock(name: &str) -> Option<&str> {
 }
 
 /// A subfolder as the Hub spells it, from the way that a shell completes it: `./a/` and `a\b` are `a` and `a/b`.
-pub(super) fn subfolder(typed: &str) -> String {
+pub(crate) fn subfolder(typed: &str) -> String {
     typed.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
 }
 
 /// Refuses a name that could lead out of the cache folder that it is joined to.
-pub(super) fn check_relative(name: &str) -> Result<(), Cause> {
+pub(crate) fn check_relative(name: &str) -> Result<(), Cause> {
     let leads_out = name.contains(['\\', ':']) || name.split('/').any(|part| matches!(part, "" | "." | ".."));
     if leads_out { Err(Cause::BadName(name.into())) } else { Ok(()) }
 }
 
 /// Whether `name` is a hash of that many hexadecimal digits.
-pub(super) fn is_hash(name: &str, digits: usize) -> bool {
+pub(crate) fn is_hash(name: &str, digits: usize) -> bool {
     name.len() == digits && name.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 

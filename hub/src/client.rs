@@ -1,6 +1,8 @@
 //! The three requests that a download makes of the Hub, and what their failures mean.
 
-use std::io::Read;
+use std::cell::Cell;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,10 +11,11 @@ use ureq::http::{self, Method, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::cache::COMMIT_DIGITS;
-use super::environment::{Environment, Token};
-use super::error::Cause;
-use super::names::is_hash;
+use crate::cache::COMMIT_DIGITS;
+use crate::environment::{self, Environment, Token};
+use crate::error::{Cause, Outlook};
+use crate::names::is_hash;
+use crate::proxy;
 
 const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,30 +27,36 @@ const ESCAPED_IN_PATHS: &AsciiSet = &ESCAPED.remove(b'/');
 type Response = http::Response<Body>;
 
 /// Speaks to the Hub about one repository.
-pub(super) struct Client {
+pub(crate) struct Client {
     agent: Agent,
     endpoint: String,
     repository: String,
     token: Option<Token>,
+    withholds_token: bool,
+    has_been_answered: Cell<bool>,
 }
 
 /// A repository at one commit.
-pub(super) struct Listing {
-    pub(super) commit: String,
-    pub(super) files: Vec<String>,
+pub(crate) struct Listing {
+    pub(crate) commit: String,
+    pub(crate) files: Vec<String>,
 }
 
 /// What the Hub says of a file before sending it.
-pub(super) struct Metadata {
+pub(crate) struct Metadata {
     /// The name of its blob: for a large file, its SHA-256.
-    pub(super) etag: String,
-    pub(super) size: u64,
+    pub(crate) etag: String,
+    pub(crate) size: u64,
 }
 
 impl Client {
-    pub(super) fn new(environment: &Environment, repository: &str) -> Self {
+    pub(crate) fn new(environment: &Environment, repository: &str) -> Self {
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(tls.build())
             .user_agent(concat!("wgc/", env!("CARGO_PKG_VERSION")))
             .accept_encoding("identity")
             .http_status_as_error(false)
@@ -55,11 +64,17 @@ impl Client {
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(READ_TIMEOUT));
-        let (endpoint, token) = (environment.endpoint.clone(), environment.token.clone());
-        Self { agent: config.build().new_agent(), endpoint, repository: repository.into(), token }
+        Self {
+            agent: config.build().new_agent(),
+            endpoint: environment.endpoint.clone(),
+            repository: repository.into(),
+            token: environment.token.clone(),
+            withholds_token: environment.withholds_token,
+            has_been_answered: Cell::new(false),
+        }
     }
 
-    pub(super) fn list(&self, revision: &str) -> Result<Listing, Cause> {
+    pub(crate) fn list(&self, revision: &str) -> Result<Listing, Cause> {
         #[derive(Deserialize)]
         struct Model {
             sha: String,
@@ -78,17 +93,17 @@ impl Client {
             return Err(Cause::MissingRevision(revision.into()));
         }
         self.check(&response)?;
-        let body = response.body_mut().read_to_vec().map_err(|error| self.unreachable(error))?;
+        let body = response.body_mut().read_to_vec().map_err(|error| self.broken(&error))?;
         match serde_json::from_slice(&body) {
             Ok(Model { sha, siblings }) if is_hash(&sha, COMMIT_DIGITS) => {
                 Ok(Listing { commit: sha, files: siblings.into_iter().map(|file| file.rfilename).collect() })
             }
             // A captive portal answers everything with its own page.
-            _ => Err(self.unreachable("what answers there is not the Hub")),
+            _ => Err(self.unreachable("what answers there is not the Hub", Outlook::Lasting)),
         }
     }
 
-    pub(super) fn metadata(&self, commit: &str, file: &str) -> Result<Metadata, Cause> {
+    pub(crate) fn metadata(&self, commit: &str, file: &str) -> Result<Metadata, Cause> {
         let response = self.request_file(&Method::HEAD, commit, file, 0)?;
         let either = |linked, plain| header(&response, linked).or(header(&response, plain));
         let etag = either("x-linked-etag", "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
@@ -100,7 +115,7 @@ impl Client {
     }
 
     /// The content of a file, and where it starts: at `offset` if the server obliges, or else at 0.
-    pub(super) fn open(&self, commit: &str, file: &str, offset: u64) -> Result<(impl Read + use<>, u64), Cause> {
+    pub(crate) fn open(&self, commit: &str, file: &str, offset: u64) -> Result<(impl Read + use<>, u64), Cause> {
         let response = self.request_file(&Method::GET, commit, file, offset)?;
         let start = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
         Ok((response.into_body().into_reader(), start))
@@ -127,7 +142,10 @@ impl Client {
                 request = request.header("range", format!("bytes={offset}-"));
             }
             let request = request.body(()).map_err(|_| Cause::Malformed(format!("{url} is not an address")))?;
-            let response = self.agent.run(request).map_err(|error| self.unreachable(error))?;
+            let proxy = proxy::choose(request.uri(), environment::text)?;
+            let request = self.agent.configure_request(request).proxy(proxy).build();
+            let response = self.agent.run(request).map_err(|error| self.broken(&error))?;
+            self.has_been_answered.set(true);
             // The redirect to a large file's storage already says all that there is to know of it.
             let described = method == Method::HEAD && header(&response, "x-linked-size").is_some();
             url = match header(&response, "location").filter(|_| response.status().is_redirection() && !described) {
@@ -140,19 +158,34 @@ impl Client {
     }
 
     fn check(&self, response: &Response) -> Result<(), Cause> {
-        Err(match (response.status().as_u16(), header(response, "x-error-code"), &self.token) {
+        let cause = match (response.status().as_u16(), header(response, "x-error-code"), &self.token) {
             (200..=399, ..) => return Ok(()),
             (_, Some("GatedRepo"), _) => Cause::Gated { page: format!("{}/{}", self.endpoint, self.repository) },
             // The Hub does not tell strangers a missing model from a private one.
             (404, ..) | (_, Some("RepoNotFound"), _) | (401, _, None) => Cause::Missing,
             (401 | 403, _, Some(token)) => Cause::Unauthorized { origin: token.origin.clone() },
             (403, ..) => Cause::Forbidden,
-            _ => self.unreachable(format!("HTTP {}", response.status())),
-        })
+            (status, ..) => {
+                let asked = header(response, "retry-after").and_then(|seconds| seconds.parse().ok());
+                let may_pass = matches!(status, 408 | 429 | 500..);
+                let outlook =
+                    if may_pass { Outlook::Passing(asked.map(Duration::from_secs)) } else { Outlook::Lasting };
+                return Err(self.unreachable(format!("HTTP {}", response.status()), outlook));
+            }
+        };
+        Err(if self.withholds_token { Cause::TokenWithheld(cause.into()) } else { cause })
     }
 
-    fn unreachable(&self, reason: impl ToString) -> Cause {
-        Cause::Unreachable { endpoint: self.endpoint.clone(), reason: reason.to_string() }
+    /// A machine that has no way to the Hub at all is told so at once.
+    fn broken(&self, error: &ureq::Error) -> Cause {
+        let was_dropped = matches!(error, ureq::Error::Io(error)
+            if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted | ErrorKind::UnexpectedEof));
+        let may_pass = was_dropped || self.has_been_answered.get();
+        self.unreachable(error, if may_pass { Outlook::Passing(None) } else { Outlook::Lasting })
+    }
+
+    fn unreachable(&self, reason: impl ToString, outlook: Outlook) -> Cause {
+        Cause::Unreachable { endpoint: self.endpoint.clone(), reason: reason.to_string(), outlook }
     }
 }
 

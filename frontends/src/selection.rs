@@ -1,31 +1,31 @@
-//! Picks the files of a repository that a compile needs: one set of weights, and the side files.
+//! Picks by name the files of a repository that the readers want, so that no others need be downloaded.
+//!
+//! Paths have `/` between their parts, and start at the repository's top.
 
-use super::error::Cause;
+use std::path::Path;
 
-/// The reader's order of preference. An index brings its shards.
-const USUAL_WEIGHTS: [&str; 6] = [
-    "adapter_model.safetensors",
-    "adapter_model.bin",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-];
-const SIDE_FILES: [&str; 7] = [
-    "adapter_config.json",
-    "config.json",
-    "generation_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-];
-/// Needed only where there is no `tokenizer.json`.
-const TOKENIZER_PARTS: [&str; 3] = ["vocab.json", "added_tokens.json", "merges.txt"];
+use crate::error::Error;
+use crate::layout::{self, ADAPTER_CONFIG, ADAPTER_FOLDER, CONFIGS, ONNX_FOLDER, TOKENIZER, TOKENIZER_TABLES};
+use crate::{container, side_files};
+
 const WEIGHT_EXTENSIONS: [&str; 5] = [".safetensors", ".pt", ".pth", ".ckpt", ".bin"];
-/// How the names begin of files that end like weights but hold none that wgc reads.
-const NOT_WEIGHTS: [&str; 6] = ["optimizer", "scheduler", "scaler", "rng_state", "training_args", "openvino_"];
 const QUANTIZED_MARKS: [&str; 5] = ["quantized", "int8", "int4", "q4", "bnb4"];
+
+/// Why no files are picked.
+#[derive(Debug, thiserror::Error)]
+pub enum Doubt {
+    /// No file is named like weights.
+    #[error("{place} has no weights that wgc reads. {advice}")]
+    NoWeights {
+        /// Where they were sought.
+        place: String,
+        /// What to try instead.
+        advice: String,
+    },
+    /// Each of these files may be the model.
+    #[error("it holds several models ({}). Download the one that you want, and give wgc that file", .0.join(", "))]
+    SeveralModels(Vec<String>),
+}
 
 /// The files directly inside one folder of a repository.
 struct Folder<'a> {
@@ -33,28 +33,52 @@ struct Folder<'a> {
     names: Vec<&'a str>,
 }
 
-/// The weights for the model in `subfolder`, then its side files.
-pub(super) fn files(listing: &[String], subfolder: &str) -> Result<Vec<String>, Cause> {
+/// The weights for the model in `subfolder`, then its side files. An index brings its [`shards`].
+pub fn files(listing: &[String], subfolder: &str) -> Result<Vec<String>, Doubt> {
     let folder = Folder::new(listing, subfolder);
-    let nested = Folder::new(listing, &format!("{}onnx", folder.prefix));
+    let nested = Folder::new(listing, &format!("{}{ONNX_FOLDER}", folder.prefix));
     let mut files = match folder.usual_weights().or_else(|| folder.onnx()).or_else(|| nested.onnx()) {
         Some(weights) => weights,
         None => folder.other_weights(listing)?,
     };
-    files.extend(folder.side_files());
-    if let Some(parent) = subfolder.strip_suffix("onnx").filter(|parent| parent.is_empty() || parent.ends_with('/')) {
-        files.extend(Folder::new(listing, parent.trim_end_matches('/')).side_files());
-    }
+    files.extend(inherited_side_files(listing, subfolder));
+    let places = [ADAPTER_CONFIG.into(), format!("{ADAPTER_FOLDER}/{ADAPTER_CONFIG}")];
+    files.extend(places.iter().map(|place| folder.prefix.clone() + place).find(|path| listing.contains(path)));
     Ok(files)
 }
 
-pub(super) fn is_index(file: &str) -> bool {
+/// The files that `file` spreads the weights over, if it is an index. Its content is at `saved`.
+pub fn shards(file: &str, saved: &Path) -> Result<Vec<String>, Error> {
+    let names = if is_index(file) { container::indexed_shards(saved)? } else { Default::default() };
+    let folder = file.trim_end_matches(|letter| letter != '/');
+    Ok(names.into_iter().filter(|name| !is_index(name)).map(|name| format!("{folder}{name}")).collect())
+}
+
+/// Whether `name` ends as a path to weights or a config does, and a repository's name does not.
+pub fn is_file_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    WEIGHT_EXTENSIONS.iter().chain(&[".onnx", ".npz", ".gguf", ".json", ".zip"]).any(|end| name.ends_with(end))
+}
+
+fn inherited_side_files(listing: &[String], mut path: &str) -> Vec<String> {
+    let split = |path| str::rsplit_once(path, '/').unwrap_or(("", path));
+    let mut found = Folder::new(listing, path).side_files();
+    while let (above, name) = split(path)
+        && layout::is_nested(name, split(above).1)
+    {
+        (found, path) = (side_files::overlay(found, Folder::new(listing, above).side_files()), above);
+    }
+    found
+}
+
+fn is_index(file: &str) -> bool {
     file.ends_with(".index.json")
 }
 
 fn may_hold_weights(name: &str) -> bool {
     WEIGHT_EXTENSIONS.iter().any(|extension| name.ends_with(extension))
-        && !NOT_WEIGHTS.iter().any(|start| name.starts_with(start))
+        && !layout::is_training_state(name)
+        && !name.starts_with("openvino_")
 }
 
 impl<'a> Folder<'a> {
@@ -75,11 +99,12 @@ impl<'a> Folder<'a> {
     }
 
     fn side_files(&self) -> Vec<String> {
-        self.paths(|name| SIDE_FILES.contains(&name) || TOKENIZER_PARTS.contains(&name) && !self.has("tokenizer.json"))
+        let is_repeated = |name: &str| TOKENIZER_TABLES.contains(&name) && self.has("tokenizer.json");
+        self.paths(|name| CONFIGS.contains(&name) || TOKENIZER.contains(&name) && !is_repeated(name))
     }
 
     fn usual_weights(&self) -> Option<Vec<String>> {
-        let best = USUAL_WEIGHTS.into_iter().find(|name| self.has(name))?;
+        let best = layout::usual_weights(self.has(ADAPTER_CONFIG)).find(|name| self.has(name))?;
         Some(self.paths(|name| name == best))
     }
 
@@ -102,11 +127,11 @@ impl<'a> Folder<'a> {
     }
 
     /// Weights under a name of their own, if there is no doubt which are meant.
-    fn other_weights(&self, listing: &[String]) -> Result<Vec<String>, Cause> {
+    fn other_weights(&self, listing: &[String]) -> Result<Vec<String>, Doubt> {
         let place = if self.prefix.is_empty() { "it".into() } else { format!("its folder {}", self.prefix) };
         if self.has("model.bin") && (self.has("vocabulary.json") || self.has("vocabulary.txt")) {
             let advice = "It is a CTranslate2 (faster-whisper) model: use the one that it was converted from".into();
-            return Err(Cause::NoWeights { place, advice });
+            return Err(Doubt::NoWeights { place, advice });
         }
         let mut found = self.paths(is_index);
         if found.is_empty() {
@@ -115,10 +140,14 @@ impl<'a> Folder<'a> {
         if let Some(full) = found.iter().find(|path| path.contains(".fp32.")) {
             return Ok(vec![full.clone()]);
         }
+        let are_shards = |first: &String| {
+            layout::numbered_shards(Path::new(first)).is_some_and(|all| all.eq(found.iter().map(Path::new)))
+        };
         match found.len() {
-            0 => Err(Cause::NoWeights { place, advice: where_else(listing) }),
+            0 => Err(Doubt::NoWeights { place, advice: where_else(listing) }),
             1 => Ok(found),
-            _ => Err(Cause::SeveralModels(found)),
+            _ if are_shards(&found[0]) => Ok(found),
+            _ => Err(Doubt::SeveralModels(found)),
         }
     }
 }
@@ -137,7 +166,7 @@ mod tests {
 
     fn pick(listing: &str, subfolder: &str) -> String {
         let listing: Vec<String> = listing.split_whitespace().map(Into::into).collect();
-        files(&listing, subfolder).map_or_else(|cause| cause.to_string(), |files| files.join(" "))
+        files(&listing, subfolder).map_or_else(|doubt| doubt.to_string(), |files| files.join(" "))
     }
 
     #[test]
@@ -150,6 +179,11 @@ mod tests {
                 "model.safetensors tokenizer.json",
             ),
             ("adapter_config.json adapter_model.bin", "adapter_model.bin adapter_config.json"),
+            (
+                "adapter_model.bin model.safetensors normalizer.json vocab.json",
+                "model.safetensors normalizer.json vocab.json",
+            ),
+            ("a-00001-of-00002.bin a-00002-of-00002.bin", "a-00001-of-00002.bin a-00002-of-00002.bin"),
             ("optimizer.pt rng_state_0.pth best.pt", "best.pt"),
             ("model.fp16.safetensors model.fp32.safetensors", "model.fp32.safetensors"),
         ] {
@@ -164,6 +198,13 @@ mod tests {
             onnx/decoder_model_merged.onnx onnx/decoder_model_int8.onnx";
         let picked = "onnx/decoder_model_merged.onnx onnx/encoder_model.onnx onnx/encoder_model.onnx_data config.json";
         assert_eq!([pick(listing, ""), pick(listing, "onnx")], [picked; 2]);
+    }
+
+    #[test]
+    fn a_checkpoint_comes_with_the_side_files_of_its_run() {
+        let listing = "config.json run/tokenizer.json run/checkpoint-5/a/adapter_model.bin run/checkpoint-5/a/adapter_config.json";
+        let picked = "run/checkpoint-5/a/adapter_model.bin run/tokenizer.json run/checkpoint-5/a/adapter_config.json";
+        assert_eq!(pick(listing, "run/checkpoint-5/a"), picked);
     }
 
     #[test]

@@ -2,17 +2,20 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use wgc_frontends::selection::Doubt;
 
 /// A failed fetch.
 #[derive(Debug, thiserror::Error)]
 #[error("{repository}: {cause}")]
-pub(crate) struct HubError {
-    pub(super) repository: String,
-    pub(super) cause: Cause,
+pub struct Error {
+    pub(crate) repository: String,
+    pub(crate) cause: Box<Cause>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     #[error(
         "no such file or folder, and no such model on the Hub. Check the spelling; \
          for a private model, set HF_TOKEN to a token that may read it"
@@ -32,17 +35,19 @@ pub(super) enum Cause {
     #[error(
         "{endpoint} cannot be reached ({reason}), and the model is not in the cache. Check the network and try again"
     )]
-    Unreachable { endpoint: String, reason: String },
-    #[error("revision {revision} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model", cache.display())]
-    Offline { revision: String, cache: PathBuf },
+    Unreachable { endpoint: String, reason: String, outlook: Outlook },
+    #[error("{0}. HF_HUB_DISABLE_IMPLICIT_TOKEN is set, so no token was sent")]
+    TokenWithheld(Box<Self>),
+    #[error("revision {revision} is not in {}, and {variable} is set. Unset it to download the model", cache.display())]
+    Offline { revision: String, cache: PathBuf, variable: &'static str },
     #[error("the download of {file} was cut short ({reason}). Run the command again to go on with it")]
     Cut { file: String, reason: String },
     #[error("{0} arrived damaged: it does not have the size and SHA-256 that the Hub states. Run the command again")]
     Damaged(String),
-    #[error("{place} has no weights that wgc reads. {advice}")]
-    NoWeights { place: String, advice: String },
-    #[error("it holds several models ({}). Download the one that you want, and give wgc that file", .0.join(", "))]
-    SeveralModels(Vec<String>),
+    #[error(transparent)]
+    Doubt(#[from] Doubt),
+    #[error(transparent)]
+    Index(#[from] wgc_frontends::Error),
     #[error("{0:?} is not a name inside a repository. Write it without `..`, backslashes or a drive")]
     BadName(String),
     #[error("the Hub's answer makes no sense ({0}). Check HF_ENDPOINT and any proxy")]
@@ -53,7 +58,36 @@ pub(super) enum Cause {
     Cache { path: PathBuf, error: io::Error },
 }
 
+/// Whether the same request may succeed later.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outlook {
+    Lasting,
+    /// With the wait that the server asked for, if it did.
+    Passing(Option<Duration>),
+}
+
+impl Cause {
+    pub(crate) fn outlook(&self) -> Outlook {
+        match self {
+            Self::Unreachable { outlook, .. } => *outlook,
+            Self::Cut { .. } => Outlook::Passing(None),
+            _ => Outlook::Lasting,
+        }
+    }
+
+    /// Why a cached copy is used instead, if this is a failure that one makes up for.
+    pub(crate) fn reason_to_use_the_cache(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Unreachable { .. } => "the Hub cannot be reached",
+            Self::Missing | Self::MissingRevision(_) => "the Hub does not show this model or revision",
+            Self::Gated { .. } | Self::Unauthorized { .. } | Self::Forbidden => "the Hub refuses access",
+            Self::TokenWithheld(cause) => return cause.reason_to_use_the_cache(),
+            _ => return None,
+        })
+    }
+}
+
 /// Blames a failed file operation on `path` in the cache.
-pub(super) fn in_cache(path: &Path) -> impl FnOnce(io::Error) -> Cause {
+pub(crate) fn in_cache(path: &Path) -> impl FnOnce(io::Error) -> Cause {
     move |error| Cause::Cache { path: path.into(), error }
 }

@@ -5,43 +5,48 @@ use std::path::PathBuf;
 
 use wgc_codecs::huggingface::read_text;
 
-use super::error::Cause;
+use crate::error::Cause;
 
-pub(super) struct Environment {
+pub(crate) struct Environment {
     /// The Hub's address, with no slash at the end.
-    pub(super) endpoint: String,
-    pub(super) cache: PathBuf,
-    pub(super) offline: bool,
-    pub(super) token: Option<Token>,
+    pub(crate) endpoint: String,
+    pub(crate) cache: PathBuf,
+    /// The variable that forbids the network, if one does.
+    pub(crate) offline: Option<&'static str>,
+    pub(crate) token: Option<Token>,
+    pub(crate) withholds_token: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Token {
-    pub(super) secret: String,
+pub(crate) struct Token {
+    pub(crate) secret: String,
     /// The variable or file that held it.
-    pub(super) origin: String,
+    pub(crate) origin: String,
 }
 
 impl Environment {
-    pub(super) fn read() -> Result<Self, Cause> {
+    pub(crate) fn read() -> Result<Self, Cause> {
         let user_cache = || path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         let home = path("HF_HOME").or_else(|| Some(user_cache()?.join("huggingface")));
         let in_home = |name| home.as_ref().map(|home| home.join(name));
         let cache = path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).or(in_home("hub"));
-        let offline = text("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|variable| text(variable).is_some());
+        let withholds_token = is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
         Ok(Self {
             endpoint: text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
             cache: cache
                 .ok_or_else(|| Cause::Environment("there is no home folder for the cache. Set HF_HOME".into()))?,
-            offline: matches!(offline.as_str(), "1" | "on" | "true" | "yes"),
-            token: token(path("HF_TOKEN_PATH").or(in_home("token")))?,
+            offline: offline.filter(|variable| is_on(variable)),
+            token: if withholds_token { None } else { token(path("HF_TOKEN_PATH").or(in_home("token")))? },
+            withholds_token,
         })
     }
 }
 
 fn token(file: Option<PathBuf>) -> Result<Option<Token>, Cause> {
-    let (secret, origin) = match (text("HF_TOKEN"), file.filter(|file| file.is_file())) {
-        (Some(secret), _) => (secret, "HF_TOKEN".into()),
+    let given = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"].into_iter().find_map(|name| Some((text(name)?, name.into())));
+    let (secret, origin) = match (given, file.filter(|file| file.is_file())) {
+        (Some(given), _) => given,
         (None, Some(file)) => {
             let saved = read_text(&file).map_err(|error| Cause::Environment(error.to_string()))?;
             (saved.trim().to_owned(), file.display().to_string())
@@ -54,12 +59,18 @@ fn token(file: Option<PathBuf>) -> Result<Option<Token>, Cause> {
     Ok((!secret.is_empty()).then_some(Token { secret, origin }))
 }
 
-fn text(variable: &str) -> Option<String> {
+fn is_on(variable: &str) -> bool {
+    text(variable).is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "true" | "yes"))
+}
+
+pub(crate) fn text(variable: &str) -> Option<String> {
     Some(env::var(variable).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// A leading `~` is expanded, as the Python tools do: Dockerfiles and `.env` files leave it in.
+/// `$VAR` and a leading `~` are expanded, as the Python tools do: Dockerfiles and `.env` files leave them in.
 fn path(variable: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(variable).filter(|value| !value.is_empty())?);
+    let value = env::var_os(variable).filter(|value| !value.is_empty())?;
+    let expand = |text| shellexpand::env_with_context_no_errors(text, |name| env::var(name).ok()).into_owned().into();
+    let path: PathBuf = value.to_str().map_or_else(|| value.clone().into(), expand);
     Some(path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest))).unwrap_or(path))
 }

@@ -9,6 +9,8 @@ use super::{optimum, text_positions};
 use crate::{Graph, Plan, Result, Settings, Signal, Signature, Target};
 
 const AUDIO: &str = "encoder_hidden_states";
+const ASR_PY: &str =
+    "\nAMD's asr.py has tiny.en's tokenizer, token ids and shapes built in. Edit them for any other model.";
 
 /// `-o migraphx --for whisper-mgx`
 pub struct MiGraphXWhisperMgx;
@@ -17,7 +19,7 @@ pub struct MiGraphXWhisperMgx;
 pub struct MiGraphXAmdExample;
 
 macro_rules! target {
-    ($target:ty, $consumer:literal, $input_prefix:literal) => {
+    ($target:ty, $consumer:literal, $input_prefix:literal, $advice:expr) => {
         impl Target for $target {
             fn format(&self) -> &str {
                 "migraphx"
@@ -32,20 +34,24 @@ macro_rules! target {
             }
 
             fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-                plan(checkpoint, settings, $input_prefix)
+                plan(checkpoint, settings, $input_prefix, $advice)
             }
         }
     };
 }
 
-target!(MiGraphXWhisperMgx, "whisper-mgx", "decoder_");
-target!(MiGraphXAmdExample, "amd-example", "");
+target!(MiGraphXWhisperMgx, "whisper-mgx", "decoder_", "");
+target!(MiGraphXAmdExample, "amd-example", "", ASR_PY);
 
-fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str) -> Result<Plan> {
+fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str, advice: &str) -> Result<Plan> {
     let usage = "Keep the files together. Shapes are static, so each model loads as it is:\n  \
                  model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
                  cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";
     let mut plan = Plan::new(optimum::recipe(settings), usage);
+    plan.usage += advice;
+    if settings.quantization.as_deref() == Some("int4") {
+        plan.usage += "\nFor int4, use ROCm 6.4 or later.";
+    }
     if let (prompt, false) = (checkpoint.prompt(), settings.encoder_only)
         && *prompt != Prompt::default()
         && let Ok(vocabulary) = checkpoint.vocabulary()

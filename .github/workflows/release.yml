@@ -48,11 +48,22 @@ jobs:
         with:
           python-version: "3.11"
       - if: runner.os == 'macOS'
-        name: Load the packages and bundles in Core ML, and compare the numbers
+        id: consumers
+        name: Install coremltools, whisper.cpp with Core ML, and WhisperKit
         working-directory: tests/conformance
         run: |
-          pip install --constraint requirements.txt coremltools numpy soundfile torch transformers
-          python -m tools.real_coreml ../../target/release/wgc
+          pip install --constraint requirements.txt cmake coremltools ninja numpy soundfile torch transformers
+          ./install-whisper-cpp "$RUNNER_TEMP/whisper.cpp" -DWHISPER_COREML=ON -DGGML_METAL=OFF
+          brew install whisperkit-cli
+      - if: runner.os == 'macOS'
+        name: Load the packages and bundles in Core ML, and compare the numbers
+        working-directory: tests/conformance
+        run: python -m tools.real_coreml ../../target/release/wgc
+      # Also when the numbers are off, since the words say how much that matters.
+      - if: ${{ !cancelled() && steps.consumers.outcome == 'success' }}
+        name: Transcribe in whisper.cpp and WhisperKit, and compare the words
+        working-directory: tests/conformance
+        run: python -m tools.real_consumers ../../target/release/wgc "$RUNNER_TEMP/whisper.cpp"
 
   publish:
     if: github.ref_type == 'tag'

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from reference import ROOT, Reference, download
+from runtimes.whisper_cpp import WhisperCpp
 
 OPENAI_NAMES = {
     r"^model\.": "", r"\.layers\.": ".blocks.", "fc1": "mlp.0", "fc2": "mlp.2", "final_layer_norm": "mlp_ln",
@@ -24,14 +25,27 @@ def installed():
 
 
 @pytest.fixture(scope="session")
-def wgc():
-    if "WGC" in os.environ:
-        return ROOT / os.environ["WGC"]
-    # With the example that a test runs, so that their dependencies are built once.
-    subprocess.run(
-        ["cargo", "build", "--release", "--locked", "--bins", "--example", "reference"], cwd=ROOT, check=True
-    )
-    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/wgc"
+def built():
+    """The folder of wgc and its examples. `cargo test` shares this build."""
+    subprocess.run(["cargo", "build", "--locked", "--bins", "--examples"], cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+
+
+@pytest.fixture(scope="session")
+def wgc(request):
+    return ROOT / os.environ["WGC"] if "WGC" in os.environ else request.getfixturevalue("built") / "wgc"
+
+
+@pytest.fixture(scope="session")
+def whisper_cpp(installed):
+    """Built with OpenVINO, so it runs any encoder that lies beside the model."""
+    return WhisperCpp(installed / "whisper.cpp")
+
+
+@pytest.fixture(scope="session")
+def clip(whisper_cpp):
+    """A recording, since tiny is so unsure of wgc's synthetic clip that rounding alone changes its words."""
+    return Path(os.environ.get("WGC_SPEECH", whisper_cpp.sample))
 
 
 @pytest.fixture(scope="session")
@@ -40,13 +54,13 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
-def ref(tiny):
-    return Reference(tiny)
+def ref(tiny, clip):
+    return Reference(tiny, clip)
 
 
 @pytest.fixture(scope="session")
-def short_ref(tiny):
-    return Reference(tiny, seconds=15)
+def short_ref(tiny, clip):
+    return Reference(tiny, clip, seconds=15)
 
 
 @pytest.fixture(scope="session")

@@ -26,10 +26,10 @@ def download(repository: str = "openai/whisper-tiny") -> Path:
     return Path(snapshot_download(repository, allow_patterns=["*.json", "merges.txt", "model.safetensors"]))
 
 
-def speech() -> np.ndarray:
-    samples, rate = soundfile.read(SPEECH, dtype="float32")
+def speech(clip: Path = SPEECH) -> np.ndarray:
+    samples, rate = soundfile.read(clip, dtype="float32")
     if rate != SAMPLE_RATE or samples.ndim != 1:
-        raise ValueError(f"{SPEECH} is not mono at 16 kHz")
+        raise ValueError(f"{clip} is not mono at 16 kHz")
     return np.asarray(samples)
 
 
@@ -60,8 +60,8 @@ def word_error_rate(got: str, want: str) -> float:
 class Reference:
     """`tokens` is the prompt and its greedy continuation; `logits[i]` follows `tokens[: i + 1]`."""
 
-    def __init__(self, folder: Path, seconds: int = 30) -> None:
-        self.folder, self.audio = folder, speech()
+    def __init__(self, folder: Path, clip: Path = SPEECH, seconds: int = 30) -> None:
+        self.folder, self.clip, self.audio = folder, clip, speech(clip)
         self.model = hf.WhisperForConditionalGeneration.from_pretrained(folder, attn_implementation="eager")
         self.model.requires_grad_(False)
         self.config, settings = self.model.config, self.model.generation_config
@@ -97,7 +97,7 @@ class Reference:
                 return tokens
             tokens.append(token)
             out = self._decode([token], past_key_values=out.past_key_values)
-        raise RuntimeError(f"the transcript of {SPEECH} does not end within {MAX_NEW_TOKENS} tokens")
+        raise RuntimeError(f"the transcript of {self.clip} does not end within {MAX_NEW_TOKENS} tokens")
 
     @cached_property
     def mixed_ids(self) -> list[int]:

@@ -1,33 +1,15 @@
-"""ggml files, run by whisper.cpp."""
+"""ggml files, and the OpenVINO encoders beside them, run by whisper.cpp."""
 
 import filecmp
-import os
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import shutil
 
 import pytest
-import soundfile
 
-from reference import SAMPLE_RATE, word_error_rate
+from reference import word_error_rate, words
+from runtimes.whisper_cpp import WhisperCppError
 
-KINDS = {"f16": "-o ggml"} | {kind: f"-o ggml --quantize {kind}" for kind in "q8_0 q5_0 q5_1 q4_0 q4_1".split()}
-
-
-@pytest.fixture(scope="module")
-def transcripts(installed, compiled, ref, tmp_path_factory):
-    program, clip = installed / "whisper.cpp/bin/whisper-cli", tmp_path_factory.mktemp("audio") / "speech.wav"
-    if not program.exists():
-        pytest.skip("whisper.cpp is installed only where micromamba is")
-    soundfile.write(clip, ref.audio, SAMPLE_RATE)
-    models = {kind: next(compiled(options).glob("ggml-*.bin")) for kind, options in KINDS.items()}
-
-    def transcribe(model):
-        # Its threads spin while they wait for each other, so it is quicker to run several models at once.
-        options = "--no-timestamps --no-fallback --beam-size 1 --best-of 1 --threads 1".split()
-        return subprocess.check_output([program, "--model", model, "--file", clip, *options], text=True)
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return dict(zip(models, pool.map(transcribe, models.values())))
+KINDS = ["q8_0", "q5_0", "q5_1", "q4_0", "q4_1"]
+BOTH = "-o ggml,openvino"
 
 
 def test_bare_weights_give_the_same_file_as_their_folder(compiled, bare_pt):
@@ -36,7 +18,57 @@ def test_bare_weights_give_the_same_file_as_their_folder(compiled, bare_pt):
     )
 
 
+@pytest.mark.parametrize("options", ["-o ggml"] + [f"-o ggml --quantize {kind}" for kind in KINDS])
+def test_each_type_transcribes(whisper_cpp, compiled, ref, options):
+    (model,) = compiled(options).iterdir()
+    heard = whisper_cpp.transcribe(model, ref.clip)
+    assert (heard.encoder, words(heard.text)) == ("ggml", words(ref.text))
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_type_transcribes(transcripts, ref, kind):
-    """whisper.cpp has its own mel and its own decoding rules, so a few words differ even in f16."""
-    assert word_error_rate(transcripts[kind], ref.text) <= (0.15 if kind == "f16" else 0.35)
+def test_each_type_is_what_whisper_quantize_writes(whisper_cpp, compiled, tmp_path, kind):
+    whisper_cpp.quantize(compiled("-o ggml") / "ggml-tiny.bin", tmp_path / "theirs.bin", kind)
+    ours = compiled(f"-o ggml --quantize {kind}") / f"ggml-tiny-{kind}.bin"
+    assert filecmp.cmp(ours, tmp_path / "theirs.bin", shallow=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ("", "ggml-tiny.bin"),
+        (" --precision f32", "ggml-tiny.bin"),
+        (" --quantize q5_1", "ggml-tiny-q5_1.bin"),
+        (" --quantize int8", "ggml-tiny.bin"),
+        (" --quantize int4", "ggml-tiny.bin"),
+    ],
+)
+def test_with_an_openvino_encoder(whisper_cpp, compiled, ref, options, model):
+    heard = whisper_cpp.transcribe(compiled(BOTH + options) / model, ref.clip, "-oved", "CPU")
+    assert (heard.encoder, words(heard.text)) == ("OpenVINO", words(ref.text))
+
+
+def test_with_a_short_openvino_encoder(whisper_cpp, compiled, short_ref):
+    heard = whisper_cpp.transcribe(compiled(f"{BOTH} --audio-ctx 750") / "ggml-tiny.bin", short_ref.clip, "-ac", "750")
+    assert (heard.encoder, words(heard.text)) == ("OpenVINO", words(short_ref.text))
+
+
+def test_a_short_encoder_beside_a_whole_model_needs_its_window(whisper_cpp, compiled, short_ref, tmp_path):
+    shutil.copytree(compiled("-o openvino --audio-ctx 750"), tmp_path, dirs_exist_ok=True)
+    model = tmp_path / "ggml-tiny.bin"
+    model.symlink_to(compiled("-o ggml") / model.name)
+    heard = whisper_cpp.transcribe(model, short_ref.clip, "-ac", "750")
+    assert (heard.encoder, words(heard.text)) == ("OpenVINO", words(short_ref.text))
+    for options in ([], ["-ac", "750", "-l", "auto"]):
+        with pytest.raises(WhisperCppError, match="openvino encode inference"):
+            whisper_cpp.transcribe(model, short_ref.clip, *options)
+
+
+def test_the_words_come_from_the_openvino_encoder(whisper_cpp, compiled, ref, tmp_path):
+    """The log says only that it was loaded, so this ruins it: the last layer norm becomes its bias alone."""
+    shutil.copytree(compiled(BOTH), tmp_path, dirs_exist_ok=True)
+    weights, scale = tmp_path / "ggml-tiny-encoder-openvino.bin", ref.model.model.encoder.layer_norm.weight.numpy()
+    stored = weights.read_bytes()
+    (found,) = [form for form in (scale.tobytes(), scale.astype("<f2").tobytes()) if form in stored]
+    weights.write_bytes(stored.replace(found, bytes(len(found))))
+    heard = whisper_cpp.transcribe(tmp_path / "ggml-tiny.bin", ref.clip)
+    assert heard.encoder == "OpenVINO" and word_error_rate(heard.text, ref.text) > 0.8

@@ -92,6 +92,17 @@ def test_genai_int8(compiled, ref):
     assert encoder <= 2.0e-2 and logits <= 2.0e-2
 
 
+def test_older_npu_rewrites_can_tell_the_attentions_apart(compiled):
+    """Before 2026.3, GenAI takes any attention whose mask does not come from a Slice for cross-attention."""
+    decoder = ov.Core().read_model(compiled(GENAI) / "openvino_decoder_model.xml")
+    masks = {
+        ("self_attn" in op.friendly_name, op.input_value(3).get_node().get_type_name())
+        for op in decoder.get_ops()
+        if op.get_type_name() == "ScaledDotProductAttention"
+    }
+    assert masks == {(True, "Slice"), (False, "Constant")}
+
+
 @pytest.mark.parametrize(("device", "settings"), [("CPU", EXACT), ("NPU", EMULATED_NPU)], ids=["cpu", "emulated npu"])
 @pytest.mark.parametrize(("options", "bound"), [("", 0.1), (" --quantize int8", 0.15), (" --quantize int4", 0.2)])
 def test_genai_on_each_device(compiled, ref, device, settings, options, bound):

@@ -7,7 +7,7 @@ import numpy as np
 import openvino
 import pytest
 
-from reference import ROOT, error
+from reference import error
 from runtimes.coreml import CoreMLModel
 from runtimes.onnx_graph import Graph
 
@@ -34,9 +34,9 @@ RUNTIMES = {"coreml": run_coreml, "onnx": run_onnx, "openvino": run_openvino, "o
 
 
 @pytest.fixture(scope="module")
-def suite(tmp_path_factory):
+def suite(built, tmp_path_factory):
     folder = tmp_path_factory.mktemp("suite")
-    subprocess.run(["cargo", "run", "--release", "--locked", "--example", "suite", "--", folder], cwd=ROOT, check=True)
+    subprocess.run([built / "examples/suite", folder], check=True)
     return folder
 
 

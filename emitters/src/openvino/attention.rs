@@ -105,6 +105,9 @@ impl Translator<'_> {
         let is_visible = self.net.elementwise("LessEqual", &[slots, column], PortType::new(DType::Bool, &shape));
         let inputs = [is_visible, self.scalar(0.0, dtype), self.scalar(HIDDEN, dtype)];
         let mask = self.net.elementwise("Select", &inputs, PortType::new(dtype, &shape));
+        // Changes nothing. Before GenAI 2026.3, the NPU knows self-attention only by a mask that comes from a `Slice`.
+        let [start, stop, step, axes] = [0, 1, 1, 0].map(|index| self.net.indices([index]));
+        let mask = self.net.add("Slice", &[], &[mask, start, stop, step, axes], self.net.type_of(mask));
         self.attention.causal_masks.insert((positions, keys.clone()), mask);
         Ok(mask)
     }

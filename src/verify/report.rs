@@ -3,7 +3,6 @@
 use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
-use similar::{ChangeTag, TextDiff};
 
 use super::Verification;
 use super::decoding::Transcripts;
@@ -68,13 +67,16 @@ fn section(html: &mut impl Write, verification: &Verification) -> Result {
 
 fn transcripts(html: &mut impl Write, pair: &Transcripts) -> Result {
     writeln!(html, "<h3>Transcripts</h3>\n<dl>")?;
-    let difference = TextDiff::from_words(&pair.reference, &pair.compiled);
-    for (title, own, mark) in [("Reference", ChangeTag::Delete, "del"), ("Compiled", ChangeTag::Insert, "ins")] {
+    let [reference, compiled] = [&pair.reference, &pair.compiled].map(|text| Vec::from_iter(text.split_whitespace()));
+    let difference = diff::slice(&reference, &compiled);
+    for (title, mark) in [("Reference", "del"), ("Compiled", "ins")] {
         write!(html, "<dt>{title}</dt><dd dir=\"auto\">")?;
-        for change in difference.iter_all_changes() {
-            match (change.tag(), escape(change.value())) {
-                (ChangeTag::Equal, word) => html.write_str(&word)?,
-                (tag, word) if tag == own => write!(html, "<{mark}>{word}</{mark}>")?,
+        for change in &difference {
+            match (change, mark) {
+                (diff::Result::Both(word, _), _) => write!(html, "{} ", escape(**word))?,
+                (diff::Result::Left(word), "del") | (diff::Result::Right(word), "ins") => {
+                    write!(html, "<{mark}>{}</{mark}> ", escape(**word))?;
+                }
                 _ => {}
             }
         }

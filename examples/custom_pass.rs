@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use wgc::ir::{self, Binary, Module, Op};
 use wgc::passes::{Note, Pass};
-use wgc::{Checkpoint, Plan, Settings, Target};
+use wgc::{Checkpoint, Mode, Plan, Settings, Target, TargetOption};
 
 /// Replaces `gelu(x)` by `min(gelu(x), limit)`.
 struct CapActivations {
@@ -49,6 +49,14 @@ impl Target for Capped {
 
     fn quantizations(&self) -> &[&str] {
         self.0.quantizations()
+    }
+
+    fn mode(&self, name: &str) -> Option<Mode> {
+        self.0.mode(name)
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        self.0.options()
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> wgc::Result<Plan> {

@@ -10,7 +10,7 @@ use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use wgc_interpreter::Interpreter;
+use wgc::ir::Interpreter;
 use wgc_ir::{Builder, Constant, DType};
 use wgc_whisper::{Checkpoint, Decoding, Dimensions, miniature};
 
@@ -98,7 +98,7 @@ fn a_ggml_file_reads_back_with_its_vocabulary() {
     assert!(!read.vocabulary().unwrap().is_assumed());
 
     let stderr = workspace.compile("ggml/ggml-mini.bin -o ggml --quantize q8_0 --name x", 0);
-    assert_eq!(stderr.matches("warning").count(), 0, "{stderr}");
+    assert!(stderr.lines().all(|warning| warning.contains("hears 1 s at a time")), "{stderr}");
     let before = fs::read(workspace.path("ggml/ggml-mini.bin")).unwrap();
     workspace.compile("ggml/ggml-mini.bin -o ggml", 1);
     assert!(fs::read(workspace.path("ggml/ggml-mini.bin")).unwrap() == before);

@@ -3,15 +3,17 @@
 
 mod coreml;
 mod files;
+mod ggml;
 mod names;
 mod onnx;
 mod openvino;
 mod reshape;
 
-use wgc_ir::{Error, Module, Node, Result};
+use wgc_ir::{Binary, Error, Module, Node, Op, Reduction, Result, Unary};
 
 pub use coreml::CoreMl;
 pub use files::{Block, Contents, File, Files};
+pub use ggml::{Ggml, GgmlStorage};
 pub use onnx::Onnx;
 pub use openvino::{BytePairTokenizer, OpenVino};
 
@@ -45,6 +47,19 @@ impl Unit {
     pub fn new(stem: &str, module: Module) -> Self {
         Self { stem: stem.into(), module }
     }
+}
+
+/// The ops that every built-in emitter writes in all their forms. A new op is no emitter's until it is listed.
+fn is_basic(op: &Op) -> bool {
+    use Binary::{Add, Div, Equal, LessEqual, Max, Min, Mul, Sub};
+    matches!(op, Op::Constant(_) | Op::Cast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::ReflectPad { .. })
+        || matches!(
+            op,
+            Op::Split { .. } | Op::Concat { .. } | Op::Gather | Op::Softmax { .. } | Op::MatMul | Op::Conv { .. }
+        )
+        || matches!(op, Op::Reduce { kind: Reduction::Max | Reduction::Mean, .. })
+        || matches!(op, Op::Unary(Unary::Erf | Unary::Log | Unary::Sqrt))
+        || matches!(op, Op::Binary(Add | Sub | Mul | Div | Max | Min | Equal | LessEqual))
 }
 
 fn cannot_express(format: &str, what: impl std::fmt::Display) -> Error {

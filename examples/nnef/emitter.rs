@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use wgc::emit::{Contents, Emitter, Files, Unit};
-use wgc::ir::{Binary, Constant, DType, Error, Module, Node, Op, Reduction, Result, Unary, Value};
+use wgc::ir::{Binary, Call, Constant, DType, Error, Module, Node, Op, Reduction, Result, Unary, Value};
 
 pub struct Nnef;
 
@@ -53,20 +53,28 @@ impl Writer<'_> {
     }
 
     fn call(&mut self, node: &Node) -> Result<String> {
-        let shape = self.shape(node.results[0])?;
+        let shape = self.shape(node.result())?;
         let operands = node.operands.iter().map(|operand| self.names[operand].as_str()).collect::<Vec<_>>().join(", ");
         // NNEF lines axes up from the first, where the IR broadcasts from the last.
-        let widened = |index: usize| {
-            let (name, own) = (&self.names[&node.operands[index]], self.module.type_of(node.operands[index]).rank());
+        let widened = |operand: &Value| {
+            let (name, own) = (&self.names[operand], self.module.type_of(*operand).rank());
             if own == shape.len() {
                 name.clone()
             } else {
                 format!("unsqueeze({name}, axes = {:?})", Vec::from_iter(0..shape.len() - own))
             }
         };
+        if let (Op::Conv { stride, padding }, Call::Conv { x, weight, bias }) = (&node.op, node.call()) {
+            let (x, weight, rank) = (&self.names[&x], &self.names[&weight], shape.len() - 2);
+            let bias = bias.map_or("0.0".into(), |bias| format!("unsqueeze({}, axes = [0])", self.names[&bias]));
+            let (strides, pads) = (on_last(rank, 1, *stride), on_last(rank, (0, 0), (*padding, *padding)));
+            return Ok(format!(
+                "conv({x}, {weight}, {bias}, stride = {strides:?}, padding = {pads:?}, border = 'constant')"
+            ));
+        }
         Ok(match &node.op {
             Op::Constant(constant) => {
-                let name = &self.names[&node.results[0]];
+                let name = &self.names[&node.result()];
                 self.files.add(&format!("{}/{name}.dat", self.folder), tensor_file(constant));
                 format!("variable<scalar>(label = '{name}', shape = {shape:?})")
             }
@@ -84,21 +92,11 @@ impl Writer<'_> {
             Op::Unary(Unary::Log | Unary::Sqrt) => format!("{}({operands})", node.op.name()),
             Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Max | Binary::Min)
             | Op::MatMul => {
-                format!("{}({}, {})", node.op.name(), widened(0), widened(1))
+                format!("{}({})", node.op.name(), node.operands.iter().map(widened).collect::<Vec<_>>().join(", "))
             }
             Op::Reduce { kind: Reduction::Max, axis } => format!("max_reduce({operands}, axes = [{axis}])"),
             Op::Reduce { kind: Reduction::Mean, axis } => format!("mean_reduce({operands}, axes = [{axis}])"),
             Op::Softmax { axis } => format!("softmax({operands}, axes = [{axis}])"),
-            Op::Conv { stride, padding } => {
-                let [x, weight] = [0, 1].map(|index| &self.names[&node.operands[index]]);
-                let bias = node
-                    .operands
-                    .get(2)
-                    .map_or("0.0".into(), |bias| format!("unsqueeze({}, axes = [0])", self.names[bias]));
-                let (strides, pads) =
-                    (on_last(shape.len() - 2, 1, *stride), on_last(shape.len() - 2, (0, 0), (*padding, *padding)));
-                format!("conv({x}, {weight}, {bias}, stride = {strides:?}, padding = {pads:?}, border = 'constant')")
-            }
             other => return Err(Error::Unsupported(format!("this NNEF emitter does not write {other}"))),
         })
     }

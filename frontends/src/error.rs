@@ -60,7 +60,8 @@ pub(crate) struct Changed;
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    /// Makes an [`Io`](Self::Io) of what the system says about `path`.
+    pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| match source.downcast::<Changed>() {
             Ok(changed) => Self::unsupported(path, changed),
             Err(source) => Self::Io { path: path.into(), source },
@@ -71,11 +72,13 @@ impl Error {
         Self::Damaged { path: error.path, cause: error.cause }
     }
 
-    pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {
+    /// A [`Damaged`](Self::Damaged) with these fields.
+    pub fn damaged(path: &Path, cause: impl ToString) -> Self {
         Self::Damaged { path: path.into(), cause: cause.to_string() }
     }
 
-    pub(crate) fn unsupported(path: &Path, reason: impl ToString) -> Self {
+    /// An [`Unsupported`](Self::Unsupported) with these fields.
+    pub fn unsupported(path: &Path, reason: impl ToString) -> Self {
         Self::Unsupported { path: path.into(), reason: reason.to_string() }
     }
 }

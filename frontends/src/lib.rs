@@ -30,11 +30,13 @@ mod wrappers;
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
-pub use names::openai_name;
+use wgc_ir::{Constant, DType};
 use wgc_whisper::Checkpoint;
 
 use crate::adapter::Adapter;
+use crate::contents::Contents;
 use crate::model::Model;
+use crate::stored::{Encoding, Stored};
 
 /// Finds the model under an adapter, given the base that the adapter's config names, if any.
 pub type FindBase<'a> = dyn FnMut(Option<&str>) -> Result<PathBuf, Box<dyn std::error::Error + Send + Sync>> + 'a;
@@ -42,6 +44,23 @@ pub type FindBase<'a> = dyn FnMut(Option<&str>) -> Result<PathBuf, Box<dyn std::
 /// Opens the model in a file or folder. Its weights are read later, when they are used.
 pub fn open(path: &Path, base: &mut FindBase) -> Result<Checkpoint, Error> {
     load(path, Some(base))?.into_checkpoint()
+}
+
+/// Makes a checkpoint of tensors that somebody else has found in a file or folder.
+pub fn assemble(
+    container: &str,
+    path: &Path,
+    tensors: impl IntoIterator<Item = (String, Constant)>,
+) -> Result<Checkpoint, Error> {
+    let mut contents = Contents::new(container, path);
+    for (name, values) in tensors {
+        let encoding = if values.dtype() == DType::F16 { Encoding::F16 } else { Encoding::F32 };
+        contents.insert(&name, Ok(Stored { values: values.cast(DType::F32), encoding }))?;
+    }
+    contents.provenance.side_files = side_files::find(&if path.is_dir() { path.join("weights") } else { path.into() });
+    let mut model = contents.into_model()?;
+    side_files::apply(&mut model)?;
+    model.into_checkpoint()
 }
 
 /// Without `find_base`, the model is itself the base of an adapter.

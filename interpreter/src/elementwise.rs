@@ -26,8 +26,16 @@ pub(crate) fn select(condition: Tensor, a: &Tensor, b: &Tensor, shape: &[usize])
 }
 
 fn combine(mut a: Tensor, b: &Tensor, function: impl Fn(f32, f32) -> f32) -> Tensor {
-    if let &[b] = b.values() {
-        a.values_mut().iter_mut().for_each(|a| *a = function(*a, b));
+    let run = a.shape().last().copied().unwrap_or(1).max(1);
+    let significant = &b.shape()[b.shape().iter().take_while(|&&length| length == 1).count()..];
+    if a.shape().ends_with(significant) && b.values().len() > 1 {
+        let repeats = a.values_mut().chunks_mut(b.values().len());
+        repeats.for_each(|block| block.iter_mut().zip(b.values()).for_each(|(a, &b)| *a = function(*a, b)));
+    } else if b.shape().last().is_none_or(|&length| length == 1) {
+        let per_run = broadcast(b.clone(), &[&a.shape()[..a.shape().len().saturating_sub(1)], &[1]].concat());
+        for (block, &b) in a.values_mut().chunks_mut(run).zip(per_run.values()) {
+            block.iter_mut().for_each(|a| *a = function(*a, b));
+        }
     } else {
         let b = broadcast(b.clone(), a.shape());
         a.values_mut().iter_mut().zip(b.values()).for_each(|(a, &b)| *a = function(*a, b));

@@ -62,7 +62,7 @@ pub(crate) fn reflect_pad(x: &Tensor, before: usize, shape: Vec<usize>) -> Tenso
     })
 }
 
-fn checked_index(index: f32, length: usize) -> Result<usize> {
+pub(crate) fn checked_index(index: f32, length: usize) -> Result<usize> {
     let inside = index >= 0.0 && (index as usize) < length;
     if inside { Ok(index as usize) } else { Err(Error::Malformed(format!("index {index} is outside 0..{length}"))) }
 }

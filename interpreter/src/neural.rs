@@ -2,14 +2,15 @@
 
 use rayon::prelude::*;
 use rten_simd::{SimdOp, SimdUnaryOp};
+use rten_vecmath::NormalizeOptions;
 use wgc_ir::{Attention, Mask};
 
 use crate::Tensor;
-use crate::gemm::{Matrix, multiply};
+use crate::gemm::{Factor, Matrix, multiply, multiply_add};
 use crate::movement::transpose;
 
 /// Attention takes this many queries at a time, so that their scores stay in the cache.
-const QUERY_BLOCK: usize = 256;
+const QUERY_BLOCK: usize = 60;
 
 fn zeros(shape: Vec<usize>) -> Tensor {
     let count = shape.iter().product();
@@ -40,15 +41,11 @@ pub(crate) fn einsum(a: &Tensor, b: &Tensor) -> Tensor {
 
 pub(crate) fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: Vec<usize>) -> Tensor {
     let (_, outputs, inputs) = weight.around(0);
-    let mut out = zeros(shape);
-    let x = Matrix::dense(x.values(), x.values().len() / inputs, inputs);
-    multiply(out.values_mut(), x, Matrix::dense(weight.values(), outputs, inputs).transposed(), 1.0);
-    if let Some(bias) = bias {
-        for row in out.values_mut().chunks_mut(outputs) {
-            row.iter_mut().zip(bias.values()).for_each(|(value, bias)| *value += bias);
-        }
-    }
-    out
+    let rows = x.values().len() / inputs;
+    let mut out = bias.map_or_else(|| vec![0.0; rows * outputs], |bias| bias.values().repeat(rows));
+    let (x, weight) = (Matrix::dense(x.values(), rows, inputs), Matrix::dense(weight.values(), outputs, inputs));
+    multiply_add(&mut out, x, weight.transposed(), 1.0, f32::from(bias.is_some()));
+    Tensor::from_parts(shape, out)
 }
 
 pub(crate) fn conv(
@@ -139,6 +136,9 @@ pub(crate) fn softmax(x: Tensor, axis: usize) -> Tensor {
 
 pub(crate) fn layer_norm(x: Tensor, affine: &[Tensor], axis: usize, epsilon: f32) -> Tensor {
     along(x, axis, |block, width| {
+        if width == 1 {
+            return normalize_row(block, affine, epsilon);
+        }
         update_columns(block, &column_means(block, width, |value| value), |value, mean| value - mean);
         let variances = column_means(block, width, |value| value * value);
         let deviations: Vec<f32> = variances.iter().map(|variance| (variance + epsilon).sqrt()).collect();
@@ -149,6 +149,15 @@ pub(crate) fn layer_norm(x: Tensor, affine: &[Tensor], axis: usize, epsilon: f32
             }
         }
     })
+}
+
+fn normalize_row(row: &mut [f32], affine: &[Tensor], epsilon: f32) {
+    let mean = rten_vecmath::Sum::new(row).dispatch() / row.len() as f32;
+    let variance = rten_vecmath::SumSquareSub::new(row, mean).dispatch() / row.len() as f32;
+    let [element_scale, element_bias] = [0, 1].map(|index| affine.get(index).map(Tensor::values));
+    let scale = (variance + epsilon).sqrt().recip();
+    let options = NormalizeOptions { pre_scale_bias: mean, scale, element_scale, bias: 0.0, element_bias };
+    rten_vecmath::Normalize::new_mut(row, options).dispatch();
 }
 
 pub(crate) fn attention(
@@ -164,10 +173,11 @@ pub(crate) fn attention(
         let (values, length) = (Tensor::values(x), x.shape()[1]);
         Matrix::strided(&values[(batch * length + first) * width + head * size..], rows, size, width)
     };
+    let blocks = queries.div_ceil(QUERY_BLOCK);
+    let keys_of = |batch, head| Factor::new(head_of(key, batch, head, 0, keys).transposed(), blocks);
     // Fills `scores` with the probabilities of the queries from `first` on.
-    let weigh = |batch, head, first, scores: &mut [f32]| {
-        let queries = head_of(query, batch, head, first, scores.len() / keys);
-        multiply(scores, queries, head_of(key, batch, head, 0, keys).transposed(), how.scale);
+    let weigh = |batch, head, first, key: &Factor, scores: &mut [f32]| {
+        key.multiply(scores, head_of(query, batch, head, first, scores.len() / keys), how.scale);
         for (row, index) in scores.chunks_mut(keys).zip(first..) {
             match mask.map(Tensor::values) {
                 Some(positions) if how.mask == Mask::Causal => {
@@ -185,16 +195,17 @@ pub(crate) fn attention(
     let mut by_head = zeros(vec![batches, how.heads, queries, size]);
     by_head.values_mut().par_chunks_mut((queries * size).max(1)).enumerate().for_each(|(index, out)| {
         let (batch, head, mut scores) = (index / how.heads, index % how.heads, Vec::new());
+        let (key, value) = (keys_of(batch, head), Factor::new(head_of(value, batch, head, 0, keys), blocks));
         for (out, first) in out.chunks_mut(QUERY_BLOCK * size).zip((0..).step_by(QUERY_BLOCK)) {
             scores.resize(out.len() / size * keys, 0.0);
-            weigh(batch, head, first, &mut scores);
-            multiply(out, Matrix::dense(&scores, out.len() / size, keys), head_of(value, batch, head, 0, keys), 1.0);
+            weigh(batch, head, first, &key, &mut scores);
+            value.multiply(out, Matrix::dense(&scores, out.len() / size, keys), 1.0);
         }
     });
     let probabilities = how.probabilities.iter().map(|&head| {
         let mut all = zeros(vec![batches, queries, keys]);
         let each_batch = all.values_mut().chunks_mut((queries * keys).max(1)).enumerate();
-        each_batch.for_each(|(batch, scores)| weigh(batch, head, 0, scores));
+        each_batch.for_each(|(batch, scores)| weigh(batch, head, 0, &keys_of(batch, head), scores));
         all
     });
     [transpose(&by_head, &[0, 2, 1, 3]).with_shape(query.shape().to_vec())].into_iter().chain(probabilities).collect()

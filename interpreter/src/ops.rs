@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use rten_simd::SimdUnaryOp;
 use wgc_ir::{Constant, Encoding, Error, Op, Reduction, Result, Unary};
 
+use crate::thin::{self, Elements};
 use crate::{Tensor, elementwise, movement, neural};
 
 /// Whether an op only moves numbers about, so that its result needs no rounding.
@@ -12,6 +13,15 @@ pub(crate) fn is_exact(op: &Op) -> bool {
         op,
         Op::Constant(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Split { .. } | Op::Concat { .. } | Op::Gather
     )
+}
+
+/// Whether an op is the product of a matrix of this shape with a few rows `x`.
+pub(crate) fn is_thin(op: &Op, x: &Tensor, matrix: &[usize]) -> bool {
+    let is_product = match op {
+        Op::Conv { padding: 0, .. } => x.shape().last() == Some(&1),
+        _ => *op == Op::Linear,
+    };
+    is_product && x.values().len() <= thin::MAX_ROWS * matrix[1]
 }
 
 /// The results of an op without state. `shape` is that of the first.
@@ -40,6 +50,10 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         (Op::Softmax { axis }, []) => neural::softmax(x, *axis),
         (Op::MatMul, [b]) => neural::matmul(&x, b, shape),
         (Op::Einsum, [b]) => neural::einsum(&x, b),
+        (_, [weight, bias @ ..]) if is_thin(op, &x, weight.shape()) => {
+            let (matrix, sizes) = (Elements::Full(weight.values()), [weight.shape()[0], weight.shape()[1]]);
+            Tensor::from_parts(shape, thin::product(x.values(), matrix, sizes, bias.first().map(Tensor::values)))
+        }
         (Op::Linear, [weight, bias @ ..]) => neural::linear(&x, weight, bias.first(), shape),
         (&Op::Conv { stride, padding }, [weight, bias @ ..]) => {
             neural::conv(&x, weight, bias.first(), stride, padding, shape)

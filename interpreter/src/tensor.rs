@@ -61,6 +61,12 @@ impl Tensor {
         )
     }
 
+    /// Equality of bits, which costs nothing for a clone.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let same_bits = || self.values.iter().zip(other.values()).all(|(a, b)| a.to_bits() == b.to_bits());
+        self.shape == other.shape && (Arc::ptr_eq(&self.values, &other.values) || same_bits())
+    }
+
     pub(crate) fn with_shape(self, shape: Vec<usize>) -> Self {
         Self { shape, ..self }
     }

@@ -5,7 +5,7 @@ use crate::error::ensure;
 use crate::infer::infer;
 use crate::types::List;
 use crate::{
-    Binary, Constant, DType, Dim, Error, Layout, Module, Node, Op, Port, Result, Tap, TensorType, Value, shape,
+    Binary, Constant, DType, Dim, Error, Layout, Module, Node, Op, Port, Result, Role, Tap, TensorType, Value, shape,
 };
 
 /// The only way to make a [`Module`]. It infers the type of every value, and refuses operands that do not fit.
@@ -24,19 +24,25 @@ use crate::{
 pub struct Builder {
     pub(crate) module: Module,
     pub(crate) scope: Arc<str>,
+    pub(crate) role: Option<Role>,
 }
 
 impl Builder {
     /// Starts an empty module.
     pub fn new(name: &str) -> Self {
-        Self { module: Module { name: name.into(), ..Module::default() }, scope: "".into() }
+        Self { module: Module { name: name.into(), ..Module::default() }, scope: "".into(), role: None }
     }
 
     /// Sets the scope of the nodes that follow.
     pub fn set_scope(&mut self, scope: &str) {
         if *self.scope != *scope {
-            self.scope = scope.into();
+            (self.scope, self.role) = (scope.into(), None);
         }
+    }
+
+    /// Says what the matrix of the present scope does.
+    pub fn set_role(&mut self, role: Role) {
+        self.role = Some(role);
     }
 
     /// Declares the next input.
@@ -173,8 +179,8 @@ impl Builder {
     fn push(&mut self, op: Op, operands: &[Value], types: Vec<TensorType>) -> Vec<Value> {
         let index = Some(self.module.nodes.len());
         let results: Vec<_> = types.into_iter().map(|tensor_type| self.define(tensor_type, index)).collect();
-        let scope = self.scope.clone();
-        self.module.nodes.push(Node { op, operands: operands.to_vec(), results: results.clone(), scope });
+        let (scope, role) = (self.scope.clone(), self.role);
+        self.module.nodes.push(Node { op, operands: operands.to_vec(), results: results.clone(), scope, role });
         results
     }
 

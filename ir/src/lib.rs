@@ -5,6 +5,7 @@
 //! block of rows at a time, and only when somebody asks.
 
 mod builder;
+mod call;
 mod constant;
 mod error;
 mod infer;
@@ -17,11 +18,14 @@ mod types;
 mod verify;
 
 pub use builder::Builder;
-pub use constant::{Constant, Leaf, LeafError, Quantized, Scheme, peak, round_to_f16};
+pub use call::Call;
+pub use constant::{
+    Constant, Derivation, LANES, Leaf, LeafError, Quantized, Quantizer, nearest, peak, round_to_f16, small_integer,
+};
 pub use error::{Error, Result, WeightFault};
-pub use module::{Layout, Module, Node, Port, Tap, Uses, Value};
+pub use module::{Layout, Module, Node, Port, Role, Tap, Uses, Value};
 pub use op::{Attention, Binary, Cache, CachePart, Encoding, Mask, Op, Reduction, Unary};
 pub use picture::Picture;
 pub use rewrite::Rewriter;
-pub use text::parse;
+pub use text::{parse, parse_with};
 pub use types::{DType, Dim, TensorType};

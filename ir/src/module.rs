@@ -3,14 +3,15 @@ use std::sync::Arc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Dfs;
 
-use crate::{Constant, Op, TensorType};
+use crate::{Call, Constant, Op, TensorType};
 
 /// Names one tensor of one module: an input or the result of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub(crate) u32);
 
 impl Value {
-    pub(crate) fn index(self) -> usize {
+    /// A small number that no other value of the module has, for tables of facts about values.
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -27,6 +28,39 @@ pub struct Node {
     pub results: Vec<Value>,
     /// The part of the model that it belongs to, such as `decoder.3.encoder_attn`.
     pub scope: Arc<str>,
+    /// What the matrix of that part does, if it has one.
+    pub role: Option<Role>,
+}
+
+/// What a matrix does in a transformer, which says how much the model suffers from an error in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It reads the model's input.
+    Entry,
+    /// It lies between that and the first block.
+    Stem,
+    /// A table of positions.
+    Positions,
+    /// A table of tokens, or the matrix that scores them.
+    Vocabulary,
+    /// The queries or keys of the model's very first attention.
+    FirstScores,
+    /// The values or the output of that attention.
+    FirstValues,
+    /// The queries or keys of any later attention.
+    Scores,
+    /// The values or the output of any later attention.
+    Values,
+    /// Either matrix of an MLP.
+    Mlp,
+}
+
+impl Role {
+    pub(crate) const ALL: [Self; 9] = {
+        use Role::*;
+        [Entry, Stem, Positions, Vocabulary, FirstScores, FirstValues, Scores, Values, Mlp]
+    };
 }
 
 impl Node {
@@ -128,6 +162,17 @@ impl Module {
             Op::Constant(constant) => Some(constant),
             _ => None,
         }
+    }
+
+    /// The symbol that counts the rows of earlier runs, if the node is a cache that grows.
+    pub fn past_of<'n>(&self, node: &'n Node) -> Option<&'n str> {
+        let Call::Cache { how, rows, .. } = node.call() else { return None };
+        how.past(&self.type_of(rows).shape[1])
+    }
+
+    /// One more than the largest [`Value::index`].
+    pub fn value_count(&self) -> usize {
+        self.types.len()
     }
 
     /// Who reads each value.

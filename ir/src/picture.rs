@@ -14,7 +14,7 @@ impl Display for Picture<'_> {
 }
 
 fn draw(f: &mut Formatter, module: &Module, id: &str) -> Result {
-    let source = |value: Value| format!("{id}_{}", module.producer(value).map_or(value, |node| node.results[0]).0);
+    let source = |value: Value| format!("{id}_{}", module.producer(value).map_or(value, |node| node.result()).0);
     let edge = |f: &mut Formatter, value: Value, to: &str| {
         writeln!(f, "    {} -> {to} [label={}]", source(value), quoted(&module.type_of(value).to_string()))
     };
@@ -29,13 +29,13 @@ fn draw(f: &mut Formatter, module: &Module, id: &str) -> Result {
             let constants = node.operands.iter().filter_map(|&operand| module.as_constant(operand));
             let constants: String = constants.map(|constant| format!("\n{}", constant.tensor_type())).collect();
             let label = format!("{}\n{}{constants}", node.op.name(), node.scope);
-            writeln!(f, "      {} [label={}]", source(node.results[0]), quoted(&label))?;
+            writeln!(f, "      {} [label={}]", source(node.result()), quoted(&label))?;
         }
         writeln!(f, "    }}")?;
     }
     for node in drawn {
         let mut computed = node.operands.iter().filter(|&&operand| module.as_constant(operand).is_none());
-        computed.try_for_each(|&operand| edge(f, operand, &source(node.results[0])))?;
+        computed.try_for_each(|&operand| edge(f, operand, &source(node.result())))?;
     }
     for (index, port) in module.outputs().iter().enumerate() {
         writeln!(f, "    {id}_output{index} [shape=ellipse, label={}]", quoted(&port.name))?;

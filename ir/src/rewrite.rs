@@ -37,7 +37,7 @@ impl<'m> Rewriter<'m> {
 
     /// Enters an old node's scope, and returns the new values of its operands.
     pub fn enter(&mut self, node: &Node) -> Result<Vec<Value>> {
-        self.builder.scope = node.scope.clone();
+        (self.builder.scope, self.builder.role) = (node.scope.clone(), node.role);
         node.operands.iter().map(|&operand| self.get(operand)).collect()
     }
 

@@ -68,10 +68,7 @@ impl Module {
 
     fn bound_symbols(&self) -> HashSet<&str> {
         let axes = self.inputs.iter().flat_map(|port| &self.type_of(port.value).shape);
-        let pasts = self.nodes.iter().filter_map(|node| match &node.op {
-            Op::Cache(cache) => cache.past(&self.type_of(node.operands[0]).shape[1]),
-            _ => None,
-        });
+        let pasts = self.nodes.iter().filter_map(|node| self.past_of(node));
         axes.filter_map(Dim::as_symbol).chain(pasts).collect()
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use wgc_ir::{Binary, Builder, Cache, DType, Dim, Error, Module, Node, Op, Result, Rewriter, TensorType, Value, shape};
+use wgc_ir::{
+    Binary, Builder, Cache, Call, DType, Dim, Error, Module, Node, Op, Result, Rewriter, TensorType, Value, shape,
+};
 
 /// How the caller stores a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,9 +101,9 @@ pub fn expose_caches(module: &Module, policy: &CachePolicy) -> Result<Module> {
         Exposer { module, policy, rewriter: Rewriter::new(module), inputs: HashMap::new(), outputs: Vec::new() };
     for node in module.nodes() {
         let operands = exposer.rewriter.enter(node)?;
-        let results = match &node.op {
-            Op::Cache(cache) => vec![exposer.expose(cache, &operands)?],
-            op => exposer.rewriter.apply_all(op.clone(), &operands)?,
+        let results = match node.op.call(&operands) {
+            Call::Cache { how, rows, positions } => vec![exposer.expose(how, rows, positions)?],
+            _ => exposer.rewriter.apply_all(node.op.clone(), &operands)?,
         };
         exposer.rewriter.set_results(node, &results);
     }
@@ -125,9 +127,9 @@ struct Exposer<'a> {
 
 impl Exposer<'_> {
     /// The rows that attention reads in place of a cache's result.
-    fn expose(&mut self, cache: &Cache, operands: &[Value]) -> Result<Value> {
+    fn expose(&mut self, cache: &Cache, rows: Value, positions: Option<Value>) -> Result<Value> {
         let CachePorts { input, output, layout } = (self.policy.ports)(cache);
-        let (rows, axis) = (operands[0], layout.sequence_axis());
+        let axis = layout.sequence_axis();
         let [_, count, _] = self.rewriter.dims(rows)?;
         let fresh = layout.store(&mut self.rewriter, rows, cache.heads)?;
         let unfit =
@@ -148,7 +150,8 @@ impl Exposer<'_> {
             }
             (Some(length), CacheUpdate::Scatter, Some(name)) => {
                 let earlier = self.input(name, fresh, axis, length.clone())?;
-                let written = self.rewriter.apply(Op::Scatter { axis }, &[earlier, fresh, operands[1]])?;
+                let written =
+                    self.rewriter.apply(Op::Scatter { axis }, &[earlier, fresh, positions.ok_or_else(unfit)?])?;
                 (layout.load(&mut self.rewriter, written)?, written)
             }
             (Some(length), CacheUpdate::Blend(mask), Some(name)) if count == 1 => {

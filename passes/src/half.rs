@@ -1,6 +1,6 @@
 //! The two ways to use f16: for everything, or for storage alone.
 
-use wgc_ir::{DType, Module, Op, Result, Rewriter};
+use wgc_ir::{Call, DType, Module, Op, Result, Rewriter};
 
 use crate::{Note, Pass};
 
@@ -21,12 +21,12 @@ impl Pass for HalfPrecision {
         }
         for node in module.nodes() {
             let operands = rewriter.enter(node)?;
-            let results = match &node.op {
-                Op::Constant(constant) if constant.dtype() == DType::F32 => {
+            let results = match (&node.op, node.op.call(&operands)) {
+                (Op::Constant(constant), _) if constant.dtype() == DType::F32 => {
                     vec![rewriter.constant(constant.cast(DType::F16))]
                 }
-                Op::Cast(dtype) if dtype.is_float() => vec![rewriter.cast(operands[0], DType::F16)?],
-                op => rewriter.apply_all(op.clone(), &operands)?,
+                (Op::Cast(dtype), Call::Unary { x }) if dtype.is_float() => vec![rewriter.cast(x, DType::F16)?],
+                (op, _) => rewriter.apply_all(op.clone(), &operands)?,
             };
             rewriter.set_results(node, &results);
         }
@@ -53,15 +53,13 @@ impl Pass for HalfWeights {
 
     fn run(&self, module: &Module, _: &mut Vec<Note>) -> Result<Module> {
         let uses = module.uses();
-        let first_layer = module
-            .inputs()
-            .iter()
-            .flat_map(|port| uses.readers(port.value))
-            .filter(|node| matches!(node.op, Op::Conv { .. }));
-        let spared: Vec<_> = first_layer.filter(|_| self.spares_first_layer).map(|node| node.operands[1]).collect();
+        let readers = module.inputs().iter().flat_map(|port| uses.readers(port.value));
+        let kernels =
+            readers.filter_map(|node| if let Call::Conv { weight, .. } = node.call() { Some(weight) } else { None });
+        let spared: Vec<_> = kernels.filter(|_| self.spares_first_layer).collect();
         module.rewrite(|builder, node, _| {
             let stored = match &node.op {
-                _ if module.type_of(node.results[0]).dtype != DType::F32 || spared.contains(&node.results[0]) => {
+                _ if module.type_of(node.result()).dtype != DType::F32 || spared.contains(&node.result()) => {
                     return Ok(None);
                 }
                 Op::Constant(weight) if weight.shape().len() > 1 => builder.constant(weight.cast(DType::F16)),

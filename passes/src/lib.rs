@@ -16,7 +16,7 @@ pub use fold::{FoldAttentionScale, FoldLayerNorm};
 pub use half::{HalfPrecision, HalfWeights};
 pub use lower::Lower;
 pub use neural_engine::NeuralEngineLayout;
-pub use quantize::{Choice, Matrix, Quantize};
+pub use quantize::Quantize;
 
 /// A rewrite that keeps a module's function, up to rounding, and its inputs, outputs and taps.
 pub trait Pass: Send + Sync {

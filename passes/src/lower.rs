@@ -1,7 +1,7 @@
 use std::f32::consts::SQRT_2;
 
 use wgc_ir::{
-    Attention, Binary, Builder, Constant, DType, Dim, Encoding, Error, Mask, Module, Node, Op, Reduction, Result,
+    Attention, Binary, Builder, Call, Constant, DType, Dim, Encoding, Error, Mask, Module, Node, Op, Reduction, Result,
     Unary, Value, shape,
 };
 
@@ -33,7 +33,9 @@ impl<F: Fn(&Module, &Node) -> bool + Send + Sync> Pass for Lower<F> {
 
 fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Vec<Value>>> {
     let result = match (op, operands) {
-        (Op::Attention(how), _) => return attention(builder, how, operands).map(Some),
+        _ if let Call::Attention { how, query, key, value, mask } = op.call(operands) => {
+            return attention(builder, how, [query, key, value], mask).map(Some);
+        }
         (Op::Cache(cache), &[rows]) if cache.length.is_none() => rows,
         (Op::Range { start, length, dtype }, []) => {
             let (Some(start), Some(length)) = (start.fixed(), length.fixed()) else { return Ok(None) };
@@ -67,7 +69,9 @@ fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<V
             let widened = builder.binary(Binary::Add, a, zeros)?;
             builder.apply(Op::Select, &[condition, widened, b])?
         }
-        (&Op::Dequantize(encoding), _) => dequantize(builder, encoding, operands)?,
+        (&Op::Dequantize(encoding), _) if let Call::Dequantize { codes, floats, zero_points } = op.call(operands) => {
+            dequantize(builder, encoding, codes, floats, zero_points)?
+        }
         _ => return Ok(None),
     };
     Ok(Some(vec![result]))
@@ -142,19 +146,24 @@ pub(crate) fn additive_mask(
     builder.apply(Op::Select, &[is_visible, visible, hidden])
 }
 
-fn attention(builder: &mut Builder, how: &Attention, operands: &[Value]) -> Result<Vec<Value>> {
-    let ([batch, queries, _], [_, keys, _]) = (builder.dims(operands[0])?, builder.dims(operands[1])?);
-    let query = scaled_queries(builder, how, operands[0])?;
+fn attention(
+    builder: &mut Builder,
+    how: &Attention,
+    [query, key, value]: [Value; 3],
+    mask: Option<Value>,
+) -> Result<Vec<Value>> {
+    let ([batch, queries, _], [_, keys, _]) = (builder.dims(query)?, builder.dims(key)?);
+    let query = scaled_queries(builder, how, query)?;
     let query = builder.split_heads(query, how.heads)?;
-    let key = builder.split_heads(operands[1], how.heads)?;
+    let key = builder.split_heads(key, how.heads)?;
     let key = builder.transpose(key, &[0, 1, 3, 2])?;
     let mut scores = builder.apply(Op::MatMul, &[query, key])?;
-    if let Some(&mask) = operands.get(3) {
+    if let Some(mask) = mask {
         let mask = additive_mask(builder, how, mask, &keys, builder.type_of(scores).dtype)?;
         scores = builder.binary(Binary::Add, scores, mask)?;
     }
     let probabilities = builder.apply(Op::Softmax { axis: 3 }, &[scores])?;
-    let value = builder.split_heads(operands[2], how.heads)?;
+    let value = builder.split_heads(value, how.heads)?;
     let attended = builder.apply(Op::MatMul, &[probabilities, value])?;
 
     let mut results = vec![builder.merge_heads(attended)?];
@@ -165,8 +174,14 @@ fn attention(builder: &mut Builder, how: &Attention, operands: &[Value]) -> Resu
     Ok(results)
 }
 
-fn dequantize(builder: &mut Builder, encoding: Encoding, operands: &[Value]) -> Result<Value> {
-    let (floats, dtype) = (operands[1], builder.type_of(operands[1]).dtype);
+fn dequantize(
+    builder: &mut Builder,
+    encoding: Encoding,
+    codes: Value,
+    floats: Value,
+    zero_points: Option<Value>,
+) -> Result<Value> {
+    let dtype = builder.type_of(floats).dtype;
     // Codes are stored a byte each or wider, since an emitter that needs this may know no packed type.
     let widened = |builder: &mut Builder, codes: Value, to: DType| {
         let stored = if builder.type_of(codes).dtype == DType::I4 { DType::I32 } else { DType::U8 };
@@ -174,16 +189,16 @@ fn dequantize(builder: &mut Builder, encoding: Encoding, operands: &[Value]) -> 
         builder.cast(codes, to)
     };
     if encoding == Encoding::Palette {
-        let indices = widened(builder, operands[0], DType::I32)?;
+        let indices = widened(builder, codes, DType::I32)?;
         return builder.apply(Op::Gather, &[floats, indices]);
     }
-    let whole = builder.type_of(operands[0]).shape.clone();
+    let whole = builder.type_of(codes).shape.clone();
     let mut runs = builder.type_of(floats).shape.clone();
     let count = |shape: &[Dim]| shape.iter().map(Dim::offset).product::<usize>();
     runs.push((count(&whole) / count(&runs)).into());
-    let codes = widened(builder, operands[0], dtype)?;
+    let codes = widened(builder, codes, dtype)?;
     let mut steps = builder.reshape(codes, runs)?;
-    if let Some(&zero_points) = operands.get(2) {
+    if let Some(zero_points) = zero_points {
         let zero_points = widened(builder, zero_points, dtype)?;
         let zero_points = along(builder, zero_points, steps, 0)?;
         steps = builder.binary(Binary::Sub, steps, zero_points)?;

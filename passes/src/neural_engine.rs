@@ -1,6 +1,6 @@
 use std::collections::{HashMap, HashSet};
 
-use wgc_ir::{Attention, Binary, Layout, Module, Node, Op, Result, Rewriter, Value, shape};
+use wgc_ir::{Attention, Binary, Call, Layout, Module, Node, Op, Result, Rewriter, Value, shape};
 
 use crate::lower::{additive_mask, scaled_queries};
 use crate::{Note, Pass};
@@ -28,7 +28,7 @@ impl Pass for NeuralEngineLayout {
         for node in module.nodes() {
             let operands = turner.rewriter.enter(node)?;
             let is_turned =
-                is_layer(module, node) || (is_elementwise(module, node) && sequences.contains(&node.results[0]));
+                is_layer(module, node) || (is_elementwise(module, node) && sequences.contains(&node.result()));
             let results = match (&node.op, &operands[..]) {
                 _ if is_turned => turner.turn(&node.op, &operands)?,
                 (Op::Gather, &[table, indices]) => vec![turner.gather(table, indices)?],
@@ -51,15 +51,17 @@ fn is_sequence(module: &Module, value: Value) -> bool {
 
 /// Whether a node is a layer on fixed-size sequences, and so has a channels-first form.
 fn is_layer(module: &Module, node: &Node) -> bool {
-    match node.op {
-        Op::Linear | Op::LayerNorm { axis: 2, .. } => is_sequence(module, node.operands[0]),
-        Op::Attention(_) => node.operands[..2].iter().all(|&operand| is_sequence(module, operand)),
+    match (&node.op, node.call()) {
+        (_, Call::Linear { x, .. }) | (Op::LayerNorm { axis: 2, .. }, Call::LayerNorm { x, .. }) => {
+            is_sequence(module, x)
+        }
+        (_, Call::Attention { query, key, .. }) => is_sequence(module, query) && is_sequence(module, key),
         _ => false,
     }
 }
 
 fn is_elementwise(module: &Module, node: &Node) -> bool {
-    matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Gelu) && is_sequence(module, node.results[0])
+    matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Gelu) && is_sequence(module, node.result())
 }
 
 /// The values that layers read or make, and all that elementwise ops connect to them.
@@ -86,13 +88,14 @@ struct Turner<'m> {
 impl Turner<'_> {
     /// Applies an op channels-first, and returns its results in rows. Those that nobody reads are dropped as dead.
     fn turn(&mut self, op: &Op, operands: &[Value]) -> Result<Vec<Value>> {
-        let x = self.channels_first(operands[0])?;
-        let results = match *op {
-            Op::Linear => vec![self.linear(x, operands[1], operands.get(2).copied())?],
-            Op::LayerNorm { epsilon, .. } => {
-                self.rewriter.apply_all(Op::LayerNorm { axis: 1, epsilon }, &[&[x], &operands[1..]].concat())?
+        let results = match (op, op.call(operands)) {
+            (_, Call::Linear { x, weight, bias }) => vec![self.linear(x, weight, bias)?],
+            (&Op::LayerNorm { epsilon, .. }, Call::LayerNorm { x, affine }) => {
+                let operands: Vec<_> =
+                    [self.channels_first(x)?].into_iter().chain(affine.into_iter().flatten()).collect();
+                self.rewriter.apply_all(Op::LayerNorm { axis: 1, epsilon }, &operands)?
             }
-            Op::Attention(ref how) => self.attention(how, x, &operands[1..])?,
+            (_, Call::Attention { how, query, key, value, mask }) => self.attention(how, [query, key, value], mask)?,
             _ => {
                 let operands =
                     operands.iter().map(|&operand| self.channels_first(operand)).collect::<Result<Vec<_>>>()?;
@@ -127,6 +130,7 @@ impl Turner<'_> {
     }
 
     fn linear(&mut self, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
+        let x = self.channels_first(x)?;
         let builder = &mut self.rewriter;
         let biases = bias.map(|bias| builder.chunks(bias, 0, MAX_AXIS)).transpose()?;
         let mut pieces = Vec::new();
@@ -160,13 +164,18 @@ impl Turner<'_> {
         Ok(found.expect("the table has rows"))
     }
 
-    fn attention(&mut self, how: &Attention, query: Value, rest: &[Value]) -> Result<Vec<Value>> {
-        let (key, value) = (self.channels_first(rest[0])?, self.channels_first(rest[1])?);
+    fn attention(
+        &mut self,
+        how: &Attention,
+        [query, key, value]: [Value; 3],
+        mask: Option<Value>,
+    ) -> Result<Vec<Value>> {
+        let (query, key, value) = (self.channels_first(query)?, self.channels_first(key)?, self.channels_first(value)?);
         let builder = &mut self.rewriter;
         let ([_, width, _, keys], dtype) = (builder.dims(key)?, builder.type_of(key).dtype);
         let size = width.offset() / how.heads;
-        let masks = match rest.get(2) {
-            Some(&mask) => {
+        let masks = match mask {
+            Some(mask) => {
                 let mask = additive_mask(builder, how, mask, &keys, dtype)?;
                 let mask = self.channels_first(mask)?;
                 self.rewriter.chunks(mask, 2, MAX_QUERIES)?

@@ -1,27 +1,10 @@
 use std::collections::{HashMap, HashSet};
 
-use wgc_ir::{Binary, Builder, Constant, DType, Module, Node, Op, Result, Scheme, Value};
+use wgc_ir::{Binary, Builder, Call, Constant, DType, Module, Node, Op, Result, Value};
+use wgc_quantize::{Choice, Matrix, Scheme};
 
 use crate::lower::along;
 use crate::{Note, Pass};
-
-/// What is known of a matrix before it is read.
-#[derive(Clone, Copy, Debug)]
-pub struct Matrix<'m> {
-    /// The part of the model that it belongs to.
-    pub scope: &'m str,
-    /// Its part of all the module's weights, from 0 to 1.
-    pub share: f64,
-}
-
-/// How one matrix is to be stored, and why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Choice {
-    /// `None` leaves it in floating point.
-    pub scheme: Option<Scheme>,
-    /// For the user.
-    pub reason: &'static str,
-}
 
 /// Replaces each f32 matrix by [`Op::Dequantize`] of its compressed form. The function chooses the form.
 ///
@@ -35,7 +18,7 @@ impl<F: Fn(&Matrix) -> Choice + Send + Sync> Pass for Quantize<F> {
 
     fn run(&self, module: &Module, notes: &mut Vec<Note>) -> Result<Module> {
         let uses = module.uses();
-        let constants = module.nodes().iter().filter_map(|node| module.as_constant(node.results[0]));
+        let constants = module.nodes().iter().filter_map(|node| module.as_constant(node.result()));
         let total: usize =
             constants.map(Constant::storage).collect::<HashSet<_>>().into_iter().map(Constant::element_count).sum();
         let mut row_scales = HashMap::new();
@@ -43,24 +26,27 @@ impl<F: Fn(&Matrix) -> Choice + Send + Sync> Pass for Quantize<F> {
             Op::Constant(weight)
                 if weight.dtype() == DType::F32 && weight.shape().len() > 1 && weight.origin().is_some() =>
             {
-                let value = node.results[0];
-                let is_weight_of = |reader: &&Node| {
-                    matches!(reader.op, Op::Linear | Op::Conv { .. })
-                        && reader.operands[0] != value
-                        && reader.operands[1] == value
+                let value = node.result();
+                let is_weight_of = |reader: &&Node| match reader.call() {
+                    Call::Linear { x, weight, .. } | Call::Conv { x, weight, .. } => weight == value && x != value,
+                    _ => false,
                 };
                 let only_multiplies = !uses.is_exposed(value) && uses.readers(value).iter().all(is_weight_of);
-                let matrix = Matrix { scope: &node.scope, share: weight.element_count() as f64 / total as f64 };
+                let matrix = Matrix { role: node.role, share: weight.element_count() as f64 / total as f64 };
                 let Choice { scheme, reason } = fit(self.0(&matrix), weight, only_multiplies);
                 notes.push(Note::new(&node.scope, &scheme.map_or("float".into(), |scheme| scheme.to_string()), reason));
                 let Some(scheme) = scheme else { return Ok(None) };
                 let (decoded, scales) = dequantize(builder, weight, scheme)?;
-                row_scales.extend(scales.map(|scales| (value, scales)));
+                row_scales.extend(scales.map(|scales| (decoded, scales)));
                 Ok(Some(vec![decoded]))
             }
-            _ => match node.operands.get(1).and_then(|weight| row_scales.get(weight)) {
-                Some(scales) => Ok(Some(vec![scaled_product(builder, &node.op, operands, scales)?])),
-                None => Ok(None),
+            op => match op.call(operands) {
+                Call::Linear { x, weight, bias } | Call::Conv { x, weight, bias }
+                    if row_scales.contains_key(&weight) =>
+                {
+                    Ok(Some(vec![scaled_product(builder, op, [x, weight], &row_scales[&weight], bias)?]))
+                }
+                _ => Ok(None),
             },
         })
     }
@@ -86,17 +72,25 @@ fn dequantize(builder: &mut Builder, weight: &Constant, scheme: Scheme) -> Resul
     let stored = weight.storage();
     let matrix = if stored.shape().len() == 2 && stored.row_count() == weight.row_count() { stored } else { weight };
     let mut parts = matrix.quantize(scheme)?;
-    parts.operands[0] = parts.operands[0].reshape(weight.shape())?;
+    if let [codes, ..] = &mut parts.operands[..] {
+        *codes = codes.reshape(weight.shape())?;
+    }
     let operands: Vec<_> = parts.operands.into_iter().map(|part| builder.constant(part)).collect();
     Ok((builder.apply(Op::Dequantize(parts.encoding), &operands)?, parts.row_scales))
 }
 
 /// A linear layer or a convolution whose weight lacks its row scales: they multiply the product, before the bias.
-fn scaled_product(builder: &mut Builder, op: &Op, operands: &[Value], scales: &Constant) -> Result<Value> {
-    let product = builder.apply(op.clone(), &operands[..2])?;
+fn scaled_product(
+    builder: &mut Builder,
+    op: &Op,
+    factors: [Value; 2],
+    scales: &Constant,
+    bias: Option<Value>,
+) -> Result<Value> {
+    let product = builder.apply(op.clone(), &factors)?;
     let axis = if *op == Op::Linear { builder.type_of(product).rank() - 1 } else { 1 };
     let scales = builder.constant(scales.clone());
-    let steps = [(Binary::Mul, scales)].into_iter().chain(operands.get(2).map(|&bias| (Binary::Add, bias)));
+    let steps = [(Binary::Mul, scales)].into_iter().chain(bias.map(|bias| (Binary::Add, bias)));
     steps.into_iter().try_fold(product, |y, (kind, vector)| {
         let vector = along(builder, vector, product, axis)?;
         builder.binary(kind, y, vector)

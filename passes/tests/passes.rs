@@ -3,12 +3,13 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wgc_interpreter::{Interpreter, Tensor};
-use wgc_ir::{Attention, Binary, Builder, Cache, Constant, DType, Mask, Module, Node, Op, Scheme, TensorType};
+use wgc_ir::{Attention, Binary, Builder, Cache, Constant, DType, Mask, Module, Node, Op, Role, TensorType};
 use wgc_passes::*;
+use wgc_quantize::{Choice, Matrix, Scheme};
 use wgc_whisper::miniature::weight;
 
 fn parse(text: &str) -> Module {
-    wgc_ir::parse(text, |name, shape| Some(weight(name, shape, 0))).unwrap()
+    wgc_quantize::parse(text, |name, shape| Some(weight(name, shape, 0))).unwrap()
 }
 
 fn noise(name: &str, shape: &[usize]) -> Tensor {
@@ -53,11 +54,11 @@ const BLOCK: &str = r#"
     %scale = constant(weight("norm.weight", [32]))
     %shift = constant(weight("norm.bias", [32]))
     %normed = layer_norm(axis=2, epsilon=1e-5) %x %scale %shift
-    scope "query"
+    scope "query" firstscores
     %wq = constant(weight("wq", [32,32]))
     %bq = constant(weight("bq", [32]))
     %q = linear %normed %wq %bq
-    scope "key"
+    scope "key" scores
     %wk = constant(weight("wk", [32,32]))
     %k = linear %normed %wk
     scope "value"
@@ -154,11 +155,11 @@ fn clean_up_cancels_and_merges() {
 }
 
 #[test]
-fn each_matrix_gets_the_scheme_of_its_scope() {
+fn each_matrix_gets_the_scheme_of_its_role() {
     let rule = |matrix: &Matrix| {
-        let scheme = [("query", Scheme::Int4(32)), ("key", Scheme::Palette(6))]
+        let scheme = [(Role::FirstScores, Scheme::Int4(32)), (Role::Scores, Scheme::Palette(6))]
             .into_iter()
-            .find(|(name, _)| *name == matrix.scope);
+            .find(|(role, _)| Some(*role) == matrix.role);
         Choice { scheme: Some(scheme.map_or(Scheme::Int8, |(_, scheme)| scheme)), reason: "asked for" }
     };
     insta::assert_snapshot!(check(&parse(BLOCK), &[&Quantize(rule)], 0.05));

@@ -1,11 +1,12 @@
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use wgc_evaluate::Limits;
 
+use crate::Precision;
 use crate::whisper::Task;
-use crate::{Precision, Target};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -13,7 +14,8 @@ Examples:
   wgc compile ./my-fine-tune -o coreml --for whisperkit --quantize palette6
   wgc compile base.en.pt -o openvino --for genai --quantize int8
   wgc compile openai/whisper-tiny -o migraphx --precision f16
-  wgc verify ./my-fine-tune -o coreml --report report.html
+  wgc verify ./my-fine-tune -o coreml --audio ./my-speech --report report.html
+  wgc compare ./my-fine-tune -o ggml --audio ./my-speech
   wgc inspect model.safetensors";
 
 /// Compiles Whisper to Core ML, OpenVINO, MIGraphX, ONNX and ggml.
@@ -29,17 +31,36 @@ pub(super) enum Command {
     /// Write the files that a runtime needs
     #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
     Compile(CompileArguments),
-    /// Run the compiled model beside the plain one on speech, and compare them layer by layer
+    /// Run the compiled model beside the plain one on speech, and say whether it keeps its words
     #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
     Verify(VerifyArguments),
+    /// Measure every quantization of one target on speech, and recommend the smallest that keeps its words
+    #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
+    Compare(CompareArguments),
     /// Describe a model, and with -o what each pass does to it, without reading its weights
     Inspect(InspectArguments),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    pub fn targets_mut(&mut self) -> Option<&mut TargetArguments> {
+        match self {
+            Self::Compile(CompileArguments { targets, .. })
+            | Self::Verify(VerifyArguments { targets, .. })
+            | Self::Compare(CompareArguments { targets, .. })
+            | Self::Inspect(InspectArguments { targets, .. }) => Some(targets),
+            Self::Completions { .. } => None,
+        }
+    }
+}
+
 #[derive(Args)]
+#[command(mut_group("SpeechArguments", |group| group.requires("verify")))]
 pub(super) struct CompileArguments {
+    /// Verify first, and write nothing if that fails
+    #[arg(long)]
+    pub verify: bool,
     /// The folder to write to [default: the name of the first format]
     #[arg(long, value_name = "DIR")]
     pub out_dir: Option<PathBuf>,
@@ -48,14 +69,13 @@ pub(super) struct CompileArguments {
     #[command(flatten)]
     pub targets: TargetArguments,
     #[command(flatten)]
+    pub speech: SpeechArguments,
+    #[command(flatten)]
     pub output: OutputArguments,
 }
 
 #[derive(Args)]
 pub(super) struct VerifyArguments {
-    /// Speech as WAV, FLAC, MP3 or Ogg [default: a built-in clip]
-    #[arg(long, value_name = "FILE")]
-    pub audio: Option<PathBuf>,
     /// Also save the result as a web page
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
@@ -67,7 +87,61 @@ pub(super) struct VerifyArguments {
     #[command(flatten)]
     pub targets: TargetArguments,
     #[command(flatten)]
+    pub speech: SpeechArguments,
+    #[command(flatten)]
     pub output: OutputArguments,
+}
+
+#[derive(Args)]
+#[command(mut_arg("max_wer_increase", |limit| limit.default_value("0.5")))]
+pub(super) struct CompareArguments {
+    /// Also plot the result on a web page
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub model: ModelArguments,
+    #[command(flatten)]
+    pub targets: TargetArguments,
+    #[command(flatten)]
+    pub speech: SpeechArguments,
+    #[command(flatten)]
+    pub output: OutputArguments,
+    /// The words that compile the same, but for `--quantize`.
+    #[arg(skip)]
+    pub compile_command: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Verifying")]
+pub(super) struct SpeechArguments {
+    /// A recording, or a folder of them with or without texts [default: a built-in clip]
+    #[arg(long, value_name = "AUDIO")]
+    pub audio: Option<PathBuf>,
+    /// Take an even sample of N clips
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub clips: Option<u32>,
+    /// Take the reference from this model [default: MODEL itself]
+    #[arg(long, value_name = "MODEL")]
+    pub against: Option<PathBuf>,
+    /// The largest KL divergence that passes [default: by the precision or mode]
+    #[arg(long, value_name = "X", value_parser = limit)]
+    pub max_kl: Option<f64>,
+    /// By how many points the word error rate may rise; with no texts, how many percent of the words may change
+    #[arg(long, value_name = "POINTS", value_parser = limit)]
+    pub max_wer_increase: Option<f64>,
+}
+
+impl SpeechArguments {
+    pub fn limits(&self) -> Limits {
+        Limits { max_kl: self.max_kl, max_wer_increase: self.max_wer_increase }
+    }
+}
+
+fn limit(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("give a number that is 0 or more")
 }
 
 #[derive(Args)]
@@ -86,7 +160,7 @@ pub(super) struct InspectArguments {
     pub output: OutputArguments,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct ModelArguments {
     /// A file, a folder, a Hub id (openai/whisper-small) or a stock name (small, base.en, large-v3-turbo)
     #[arg(value_name = "MODEL", required_unless_present = "model_option", conflicts_with = "model_option")]
@@ -109,6 +183,11 @@ pub(super) struct ModelArguments {
 }
 
 impl ModelArguments {
+    /// A model with no further options.
+    pub fn of(model: PathBuf) -> Self {
+        Self { model: Some(model), ..Self::default() }
+    }
+
     /// MODEL, as it was typed.
     pub fn typed(&self) -> PathBuf {
         self.model.clone().or(self.model_option.clone()).unwrap_or_default()
@@ -152,6 +231,20 @@ pub(super) struct TargetArguments {
     /// What to do with the speech [default: the model's own, or else transcribe]
     #[arg(long, value_parser = PossibleValuesParser::new(["transcribe", "translate"]).map(task))]
     pub task: Option<Task>,
+    /// The values of the options that targets declare.
+    #[arg(skip)]
+    pub options: BTreeMap<String, String>,
+}
+
+impl TargetArguments {
+    /// The names of the options that were given and that apply only to some targets.
+    pub fn particular(&self) -> impl Iterator<Item = &str> {
+        let built_in = [("optimize-ane", self.optimize_ane == Some(true)), ("compiled-only", self.compiled_only)];
+        built_in
+            .into_iter()
+            .filter_map(|(name, is_given)| is_given.then_some(name))
+            .chain(self.options.keys().map(String::as_str))
+    }
 }
 
 fn task(name: String) -> Task {
@@ -174,32 +267,4 @@ pub(super) struct OutputArguments {
     /// Print nothing but errors, and JSON if asked for
     #[arg(short, long)]
     pub quiet: bool,
-}
-
-/// The command line's definition, with the values that these targets give to `-o`, `--for` and `--quantize`.
-pub(super) fn definition(targets: &[Box<dyn Target>]) -> clap::Command {
-    let values = |of: fn(&dyn Target) -> Vec<&str>, more: &[&str]| {
-        let all = targets.iter().flat_map(|target| of(&**target)).chain(more.iter().copied());
-        PossibleValuesParser::new(super::jobs::distinct(all).into_iter().map(String::from))
-    };
-    Cli::command().mut_subcommands(|command| {
-        command.mut_args(|argument| match argument.get_id().as_str() {
-            "formats" => argument.value_parser(values(|target| vec![target.format()], &[])),
-            "consumers" => argument.value_parser(values(|target| vec![target.consumer()], &[])),
-            "quantize" => argument.value_parser(values(|target| target.quantizations().to_vec(), &["True", "False"])),
-            _ => argument,
-        })
-    })
-}
-
-/// The process's arguments. `--encoder-only` takes the next word only if that is a boolean, so that MODEL may follow it.
-pub(super) fn from_environment() -> Vec<OsString> {
-    let is_boolean = |word: &OsStr| BoolishValueParser::new().parse_ref(&clap::Command::new(""), None, word).is_ok();
-    let mut words: Vec<OsString> = std::env::args_os().collect();
-    for index in 1..words.len() {
-        if words[index - 1] == "--encoder-only" && !is_boolean(&words[index]) {
-            words[index - 1].push("=true");
-        }
-    }
-    words
 }

@@ -2,22 +2,27 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
-use wgc_emitters::{File, Files};
+use wgc_driver::{Build, output};
+use wgc_evaluate::Accuracy;
 
 use super::arguments::CompileArguments;
+use super::console::{self, Console};
+use super::failure::{Failure, Outcome};
 use super::jobs::{self, Job, Summary};
 use super::model::{self, Identity, Model};
-use super::{Console, Failure, Outcome, console};
-use crate::{Compiled, Error, Target, output};
+use super::plugins::Plugins;
+use super::{interrupt, listening, verdict};
+use crate::emit::{File, Files};
 
 #[derive(Serialize)]
 struct Report<'a> {
     #[serde(flatten)]
     identity: &'a Identity,
     out_dir: String,
+    /// With `--verify`.
+    verdict: Option<String>,
     targets: Vec<Written<'a>>,
     warnings: &'a [String],
 }
@@ -28,6 +33,7 @@ struct Written<'a> {
     summary: Summary,
     files: Vec<WrittenFile>,
     usage: &'a str,
+    accuracy: Option<Accuracy>,
 }
 
 #[derive(Serialize)]
@@ -36,38 +42,52 @@ struct WrittenFile {
     bytes: u64,
 }
 
-pub(super) fn run(arguments: &CompileArguments, targets: &[Box<dyn Target>]) -> Outcome {
+pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
-    let mut jobs = jobs::select(&arguments.targets, targets, console)?;
-    let model = model::open(&arguments.model, console)?;
-    jobs::name(&mut jobs, &model);
+    let mut jobs = jobs::select(&arguments.targets, plugins, console)?;
+    let model = model::open(&arguments.model, plugins, console)?;
     let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
     jobs.iter_mut().for_each(|job| job.settings.folder.clone_from(&folder));
-    let dump = arguments.output.dump_ir.as_deref();
-    let compiled = jobs.iter().map(|job| job.compile(&model, dump, console, |_| {})).collect::<Result<Vec<_>, _>>()?;
+    let builds = jobs::build(&mut jobs, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
+    let files = merge(&jobs, &builds)?;
 
-    let files = merge(&jobs, &compiled)?;
+    let (mut verdict, mut accuracies) = (None, Vec::new());
+    if arguments.verify {
+        let inputs = listening::Inputs::open(&arguments.speech, plugins, console)?;
+        let (audio, verifications) = inputs.verify(&model, &builds, &arguments.speech.limits(), console)?;
+        let checked = jobs.iter().zip(&builds).zip(verifications);
+        let checked =
+            checked.map(|((job, build), verification)| verdict::Checked::new(job.summary(build), verification, None));
+        let report = verdict::Report::new(&model.identity, audio, checked.collect(), &console.warnings);
+        if !report.passed {
+            console.report(arguments.output.json, &report)?;
+            return Err(Failure::Input(format!("{} Nothing was written", report.verdict)));
+        }
+        accuracies = report.targets.into_iter().map(|target| target.verification.accuracy).collect();
+        verdict = Some(report.verdict);
+    }
     write(&files, &folder, &model, console)?;
-    warn_of_rivals(&files, &compiled, &folder, console);
+    warn_of_rivals(&files, &builds, &folder, console);
 
-    let written = jobs.iter().zip(&compiled).map(|(job, compiled)| {
+    let mut accuracies = accuracies.into_iter();
+    let written = jobs.iter().zip(&builds).map(|(job, build)| {
         let file = |entry: output::Entry| WrittenFile {
             path: folder.join(entry.name).to_string_lossy().into(),
             bytes: entry.bytes,
         };
-        let files = output::entries(compiled.files()).into_iter().map(file).collect();
-        Written { summary: job.summary(compiled), files, usage: compiled.usage() }
+        let files = output::entries(&build.files).into_iter().map(file).collect();
+        Written { summary: job.summary(build), files, usage: &build.plan.usage, accuracy: accuracies.next().flatten() }
     });
-    let out_dir = folder.to_string_lossy().into();
-    let report = Report { identity: &model.identity, out_dir, targets: written.collect(), warnings: &console.warnings };
+    let (identity, out_dir) = (&model.identity, folder.to_string_lossy().into());
+    let report = Report { identity, out_dir, verdict, targets: written.collect(), warnings: &console.warnings };
     console.report(arguments.output.json, &report)
 }
 
 /// The files of all jobs, no two of which may write the same one.
-fn merge(jobs: &[Job], compiled: &[Compiled]) -> Outcome<Files> {
+fn merge(jobs: &[Job], compiled: &[Build]) -> Outcome<Files> {
     for (index, later) in compiled.iter().enumerate() {
         for (job, earlier) in jobs.iter().zip(&compiled[..index]) {
-            if let Some((path, _)) = later.files().iter().find(|(path, _)| earlier.files().get(path).is_some()) {
+            if let Some((path, _)) = later.files.iter().find(|(path, _)| earlier.files.get(path).is_some()) {
                 let (first, second) = (job.label(), jobs[index].label());
                 return Err(Failure::Usage(format!(
                     "{first} and {second} would both write {path}. Compile them one at a time, each with its own --out-dir"
@@ -76,31 +96,26 @@ fn merge(jobs: &[Job], compiled: &[Compiled]) -> Outcome<Files> {
         }
     }
     let mut files = Files::default();
-    compiled.iter().for_each(|compiled| files.extend(compiled.files().clone()));
+    compiled.iter().for_each(|compiled| files.extend(compiled.files.clone()));
     Ok(files)
 }
 
 fn write(files: &Files, folder: &Path, model: &Model, console: &Console) -> Outcome {
-    // Until now Ctrl-C could simply end the process. From here on the writer must remove what is partial first.
-    static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
-    _ = ctrlc::set_handler(|| IS_INTERRUPTED.store(true, Ordering::Relaxed));
-
+    interrupt::defer()?;
     let own_size = |(_, file): (_, &File)| if let File::Own(contents) = file { contents.len() } else { 0 };
     let bar = console.progress(files.iter().map(own_size).sum(), "writing");
     let progress = |bytes| {
         bar.inc(bytes);
-        if IS_INTERRUPTED.load(Ordering::Relaxed) { Err(Error::Refused("interrupted".into())) } else { Ok(()) }
+        interrupt::check()
     };
-    match output::write(files, folder, model.checkpoint.provenance(), &progress) {
-        Err(_) if IS_INTERRUPTED.load(Ordering::Relaxed) => Err(Failure::Interrupted),
-        written => Ok(written.map(drop)?),
-    }
+    output::write(files, folder, model.checkpoint.provenance(), &progress)?;
+    Ok(())
 }
 
-fn warn_of_rivals(files: &Files, compiled: &[Compiled], folder: &Path, console: &mut Console) {
+fn warn_of_rivals(files: &Files, compiled: &[Build], folder: &Path, console: &mut Console) {
     let patterns: Vec<&str> = compiled.iter().flat_map(|compiled| &compiled.plan.rivals).map(String::as_str).collect();
     let written: Vec<_> = output::entries(files).iter().map(|entry| folder.join(entry.name)).collect();
-    for path in output::rivals::find(folder, &patterns).iter().filter(|path| !written.contains(path)) {
+    for path in output::find_rivals(folder, &patterns).iter().filter(|path| !written.contains(path)) {
         console.warn(&format!(
             "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",
             path.display()
@@ -111,6 +126,7 @@ fn warn_of_rivals(files: &Files, compiled: &[Compiled], folder: &Path, console: 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.identity.adapter.iter().try_for_each(|adapter| writeln!(f, "Merged {adapter}."))?;
+        self.verdict.iter().try_for_each(|verdict| writeln!(f, "{verdict}"))?;
         for (index, written) in self.targets.iter().enumerate() {
             writeln!(f, "{}Wrote {}:", if index == 0 { "" } else { "\n\n" }, written.summary)?;
             written

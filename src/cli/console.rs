@@ -1,14 +1,11 @@
 //! Results go to stdout. Progress, warnings and errors go to stderr, plain unless that is a terminal.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{Failure, Outcome};
-
-/// The exit code of a process that Ctrl-C ended.
-pub(super) const INTERRUPTED: u8 = 130;
+use super::failure::{Failure, Outcome};
 
 /// Prints a result. A reader that has gone away has all that it wanted.
 pub(super) fn print(text: impl Display) -> Outcome {
@@ -36,7 +33,7 @@ pub(super) fn size(bytes: u64) -> String {
 /// Indented lines, with the first column to the left and the others to the right.
 pub(super) fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String {
     let widths: [usize; COLUMNS] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; COLUMNS]| {
         let others: String = row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
         format!("  {:<1$}{others}", row[0], widths[0]).trim_end().to_owned() + "\n"
@@ -57,6 +54,13 @@ impl Console {
 
     pub fn error(message: &str) {
         _ = writeln!(io::stderr(), "error: {}", printable(message));
+    }
+
+    /// Leaves the line of a bar that cannot be cleared any more.
+    pub fn end_progress() {
+        if io::stderr().is_terminal() {
+            _ = writeln!(io::stderr());
+        }
     }
 
     /// Prints a warning, unless it has been printed.

@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use serde::Serialize;
-use wgc_ir::{Module, Op};
-use wgc_whisper::{Checkpoint, Stack};
+use wgc_driver::{Planned, Step, output};
+use wgc_evaluate::plain;
 
 use super::arguments::InspectArguments;
-use super::jobs::{self, Job, Summary};
+use super::console::{self, Console};
+use super::failure::Outcome;
+use super::jobs::{self, Summary};
 use super::model::{self, Identity, Model};
-use super::{Console, Outcome, console};
-use crate::driver::{self, Step};
-use crate::{Graph, Result, Settings, Target, output};
+use super::plugins::Plugins;
+use crate::ir::{Module, Op};
+use crate::passes::Note;
+use crate::whisper::Stack;
+use crate::{Checkpoint, Result, Settings, Target};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -78,18 +82,24 @@ struct Decision {
     reason: String,
 }
 
-pub(super) fn run(arguments: &InspectArguments, targets: &[Box<dyn Target>]) -> Outcome {
+pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
-    let mut jobs = jobs::select(&arguments.targets, targets, console)?;
-    let model = model::open(&arguments.model, console)?;
-    jobs::name(&mut jobs, &model);
-    let (mut pipelines, mut modules) = (Vec::new(), Vec::new());
-    for job in &jobs {
-        pipelines.push(pipeline(job, &model, arguments, console, &mut modules)?);
-    }
+    let mut jobs = jobs::select(&arguments.targets, plugins, console)?;
+    let model = model::open(&arguments.model, plugins, console)?;
+    let (mut steps, dump): (Vec<_>, _) =
+        (jobs.iter().map(|_| Vec::new()).collect(), arguments.output.dump_ir.as_deref());
+    let builds = jobs::build(&mut jobs, &model, dump, console, |job, step| steps[job].push(after_pass(step)))?;
     if !arguments.ir && !arguments.dot {
-        return console.report(arguments.output.json, &describe(&model, targets, pipelines, &console.warnings));
+        let pipelines = jobs.iter().zip(&builds).zip(steps).map(|((job, build), steps)| {
+            let files =
+                output::entries(&build.files).into_iter().map(|entry| (entry.name.into(), entry.bytes)).collect();
+            Pipeline { summary: job.summary(build), steps, files }
+        });
+        return console
+            .report(arguments.output.json, &describe(&model, plugins, pipelines.collect(), &console.warnings));
     }
+    let mut modules: Vec<_> =
+        builds.into_iter().flat_map(|build| build.emitted).map(|emitted| emitted.module).collect();
     if modules.is_empty() {
         modules = plain_modules(&model.checkpoint)?;
     }
@@ -97,26 +107,6 @@ pub(super) fn run(arguments: &InspectArguments, targets: &[Box<dyn Target>]) -> 
         return console::print(wgc_ir::Picture(&modules));
     }
     console::print(modules.iter().map(Module::to_string).collect::<Vec<_>>().join("\n").trim_end())
-}
-
-/// What each pass does for one target. The modules that its emitters get are added to `emitted`.
-fn pipeline(
-    job: &Job,
-    model: &Model,
-    arguments: &InspectArguments,
-    console: &mut Console,
-    emitted: &mut Vec<Module>,
-) -> Result<Pipeline> {
-    let mut steps: Vec<AfterPass> = Vec::new();
-    let compiled = job.compile(model, arguments.output.dump_ir.as_deref(), console, |step| {
-        if steps.last().is_some_and(|last| last.graph == step.graph.stem) {
-            emitted.pop();
-        }
-        emitted.push(step.module.clone());
-        steps.push(after_pass(step));
-    })?;
-    let files = output::entries(compiled.files()).into_iter().map(|entry| (entry.name.into(), entry.bytes)).collect();
-    Ok(Pipeline { summary: job.summary(&compiled), steps, files })
 }
 
 fn after_pass(step: &Step) -> AfterPass {
@@ -127,7 +117,7 @@ fn after_pass(step: &Step) -> AfterPass {
             _ => ops += 1,
         }
     }
-    let decision = |note: &wgc_passes::Note| Decision {
+    let decision = |note: &Note| Decision {
         scope: note.scope.clone(),
         decision: note.decision.clone(),
         reason: note.reason.clone(),
@@ -143,24 +133,11 @@ fn after_pass(step: &Step) -> AfterPass {
 
 /// The encoder, and the decoder on any number of tokens, before any pass.
 fn plain_modules(checkpoint: &Checkpoint) -> Result<Vec<Module>> {
-    let mut modules = vec![Graph::encoder(checkpoint, "", ["mel", "output"], 1)?.module];
-    modules.extend(
-        checkpoint
-            .dimensions()
-            .decoder
-            .map(|_| crate::verify::cached_decoder(checkpoint))
-            .transpose()?
-            .map(|graph| graph.module),
-    );
-    Ok(modules)
+    let decoder = checkpoint.dimensions().decoder.map(|_| plain::cached_decoder(checkpoint));
+    [plain::encoder(checkpoint)].into_iter().chain(decoder).map(|graph| Ok(graph?.module)).collect()
 }
 
-fn describe<'a>(
-    model: &'a Model,
-    targets: &[Box<dyn Target>],
-    pipelines: Vec<Pipeline>,
-    warnings: &'a [String],
-) -> Report<'a> {
+fn describe<'a>(model: &'a Model, plugins: &Plugins, pipelines: Vec<Pipeline>, warnings: &'a [String]) -> Report<'a> {
     let checkpoint = &model.checkpoint;
     let (sizes, provenance) = (checkpoint.dimensions(), checkpoint.provenance());
     let half = |Stack { layers, heads, hidden, positions, .. }| Half { layers, heads, hidden, positions };
@@ -168,7 +145,7 @@ fn describe<'a>(
     let reach = |target: &dyn Target| Reach {
         format: target.format().into(),
         consumer: target.consumer().into(),
-        refusal: driver::plan(checkpoint, target, &Settings::new("model")).err().map(|error| error.to_string()),
+        refusal: Planned::new(checkpoint, target, &Settings::new("model")).err().map(|error| error.to_string()),
     };
     let tokenizer = match sizes.decoder.map(|_| checkpoint.vocabulary()) {
         None => "none, since there is no decoder".into(),
@@ -195,7 +172,7 @@ fn describe<'a>(
         tied_output: checkpoint.untied_output().is_none(),
         weight_files: paths(&provenance.weight_files),
         side_files: paths(&provenance.side_files),
-        reachable: targets.iter().map(|target| reach(&**target)).collect(),
+        reachable: plugins.targets().map(reach).collect(),
         targets: pipelines,
         warnings,
     }

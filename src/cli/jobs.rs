@@ -1,19 +1,21 @@
 //! From `-o`, `--for` and the other options to one target and its settings for each format.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::Path;
 
 use serde::Serialize;
+use wgc_driver::{Build, Planned, Step};
 
 use super::arguments::TargetArguments;
+use super::console::Console;
+use super::failure::{Failure, Outcome};
 use super::model::Model;
-use super::{Console, Failure, Outcome};
-use crate::driver::{Step, compile_observed};
-use crate::targets::without_quantization;
-use crate::{Compiled, Error, Precision, Result, Settings, Target};
+use super::plugins::{Plugins, distinct};
+use crate::{Error, Precision, Result, Settings, Target};
 
 /// One target, and what is asked of it.
+#[derive(Clone)]
 pub(super) struct Job<'t> {
     pub target: &'t dyn Target,
     pub settings: Settings,
@@ -31,24 +33,31 @@ pub(super) struct Summary {
     pub audio_ctx: usize,
     pub language: Option<String>,
     pub task: String,
-}
-
-pub(super) fn distinct<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = Vec::new();
-    for word in words {
-        if !seen.contains(&word) {
-            seen.push(word);
-        }
-    }
-    seen
+    pub options: BTreeMap<String, String>,
 }
 
 /// Checks the options against each other. It needs no model, so a slip costs no download.
 pub(super) fn select<'t>(
     arguments: &TargetArguments,
-    targets: &'t [Box<dyn Target>],
+    plugins: &'t Plugins,
     console: &mut Console,
 ) -> Outcome<Vec<Job<'t>>> {
+    let with_mode = |(job, modes): (Job<'t>, Vec<&str>)| match modes[..] {
+        [first, second, ..] => Err(Failure::Usage(format!(
+            "{} knows both {first} and {second}. Give --quantize one of them",
+            job.target.format()
+        ))),
+        _ => Ok(job.with_mode(modes.first().copied())),
+    };
+    select_with_modes(arguments, plugins, console)?.into_iter().map(with_mode).collect()
+}
+
+/// Each job without a mode, and the modes in `--quantize` that its target knows.
+pub(super) fn select_with_modes<'t>(
+    arguments: &TargetArguments,
+    plugins: &'t Plugins,
+    console: &mut Console,
+) -> Outcome<Vec<(Job<'t>, Vec<&'t str>)>> {
     let shapes_output = !arguments.quantize.is_empty()
         || arguments.precision.is_some()
         || arguments.audio_ctx.is_some()
@@ -56,15 +65,11 @@ pub(super) fn select<'t>(
     if arguments.formats.is_empty() && shapes_output {
         return Err(Failure::Usage("these options describe an output. Name its format with -o".into()));
     }
-    let chosen = choose_targets(arguments, targets)?;
+    let chosen = choose_targets(arguments, plugins)?;
     let (precision, modes) = precision_and_modes(arguments)?;
-    let known = |target: &'t dyn Target, mode: &str| {
-        target.quantizations().iter().copied().find(|known| known.eq_ignore_ascii_case(mode))
-    };
     if let Some(mode) = modes.iter().find(|mode| chosen.iter().all(|&target| known(target, mode).is_none())) {
         let fitting = distinct(chosen.iter().flat_map(|target| target.quantizations()).copied()).join(", ");
-        let owners =
-            distinct(targets.iter().filter(|target| known(&***target, mode).is_some()).map(|target| target.format()));
+        let owners = plugins.formats_with(|target| known(target, mode).is_some());
         let fitting = if fitting.is_empty() { "none".into() } else { fitting };
         return Err(Failure::Usage(format!(
             "--quantize {mode} fits none of the formats given: it is for {}. The modes that fit -o {} are: {fitting}",
@@ -72,26 +77,14 @@ pub(super) fn select<'t>(
             arguments.formats.join(",")
         )));
     }
-    if !chosen.iter().any(|target| target.format() == "coreml") {
-        let given =
-            [("--optimize-ane", arguments.optimize_ane == Some(true)), ("--compiled-only", arguments.compiled_only)];
-        given
-            .iter()
-            .filter(|(_, is_given)| *is_given)
-            .for_each(|(flag, _)| console.warn(&format!("{flag} applies only to -o coreml")));
+    for name in arguments.particular().filter(|name| !chosen.iter().any(|&target| has_option(target, name))) {
+        if let owners @ [_, ..] = &plugins.formats_with(|target| has_option(target, name))[..] {
+            console.warn(&format!("--{name} applies only to -o {}", owners.join(", -o ")));
+        }
     }
 
     let job = |target: &'t dyn Target| {
         let mut settings = Settings::new("");
-        settings.quantization = match distinct(modes.iter().filter_map(|mode| known(target, mode)))[..] {
-            [first, second, ..] => {
-                return Err(Failure::Usage(format!(
-                    "{} knows both {first} and {second}. Give --quantize one of them",
-                    target.format()
-                )));
-            }
-            ref at_most_one => at_most_one.first().map(|&mode| mode.into()),
-        };
         settings.precision = precision;
         settings.optimize_ane = arguments.optimize_ane;
         settings.fold_layer_norm = arguments.fold_layer_norm;
@@ -99,15 +92,26 @@ pub(super) fn select<'t>(
         settings.compiled_only = arguments.compiled_only;
         settings.audio_ctx = arguments.audio_ctx.map(|positions| positions as usize);
         (settings.language, settings.task) = (arguments.language.clone(), arguments.task);
-        Ok(Job { target, settings })
+        settings.options = arguments.options.clone();
+        settings.options.retain(|name, _| has_option(target, name));
+        (Job { target, settings }, distinct(modes.iter().filter_map(|mode| known(target, mode))))
     };
-    chosen.into_iter().map(job).collect()
+    Ok(chosen.into_iter().map(job).collect())
 }
 
-fn choose_targets<'t>(arguments: &TargetArguments, targets: &'t [Box<dyn Target>]) -> Outcome<Vec<&'t dyn Target>> {
+/// A mode as the target spells it.
+fn known<'t>(target: &'t dyn Target, mode: &str) -> Option<&'t str> {
+    target.quantizations().iter().copied().find(|known| known.eq_ignore_ascii_case(mode))
+}
+
+fn has_option(target: &dyn Target, name: &str) -> bool {
+    target.options().iter().any(|option| option.name == name)
+}
+
+fn choose_targets<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> Outcome<Vec<&'t dyn Target>> {
     let mut chosen = Vec::new();
     for format in distinct(arguments.formats.iter().map(String::as_str)) {
-        let offered = targets.iter().map(|target| &**target).filter(|target| target.format() == format);
+        let offered = plugins.targets().filter(|target| target.format() == format);
         let asked: Vec<_> =
             offered.clone().filter(|target| arguments.consumers.iter().any(|name| name == target.consumer())).collect();
         chosen.extend(if asked.is_empty() { offered.take(1).collect() } else { asked });
@@ -116,7 +120,7 @@ fn choose_targets<'t>(arguments: &TargetArguments, targets: &'t [Box<dyn Target>
     else {
         return Ok(chosen);
     };
-    let owners = distinct(targets.iter().filter(|target| target.consumer() == stray).map(|target| target.format()));
+    let owners = plugins.formats_with(|target| target.consumer() == stray);
     Err(Failure::Usage(format!(
         "--for {stray} fits none of the formats given. It goes with -o {}",
         owners.join(" or -o ")
@@ -144,49 +148,61 @@ fn precision_and_modes(arguments: &TargetArguments) -> Outcome<(Option<Precision
     Ok((precision, modes))
 }
 
-/// Gives the jobs their model's name, and names encoders after the ggml file that is written in this run, or was read.
-pub(super) fn name(jobs: &mut [Job], model: &Model) {
-    let name = &model.identity.name;
-    let ggml = jobs.iter().find(|job| job.target.format() == "ggml");
-    let written = ggml.map(|job| match &job.settings.quantization {
-        Some(mode) => format!("ggml-{}-{mode}", without_quantization(name)),
-        None => format!("ggml-{name}"),
-    });
-    for job in jobs {
-        job.settings.name.clone_from(name);
-        job.settings.ggml_stem = written.clone().or(model.ggml_stem.clone());
+/// Plans and builds the jobs under their model's name. Each step is shown to `observe`, with the job's index.
+///
+/// Files that are named after a ggml file follow the one that is written in this run, or else the one that was read.
+pub(super) fn build(
+    jobs: &mut [Job],
+    model: &Model,
+    dump: Option<&Path>,
+    console: &mut Console,
+    mut observe: impl FnMut(usize, &Step),
+) -> Result<Vec<Build>> {
+    let mut plan_all = |stem: &Option<String>| -> Result<Vec<Planned>> {
+        let plan = |job: &mut Job| {
+            (job.settings.name, job.settings.ggml_stem) = (model.identity.name.clone(), stem.clone());
+            Planned::new(&model.checkpoint, job.target, &job.settings)
+        };
+        jobs.iter_mut().map(plan).collect()
+    };
+    let mut planned = plan_all(&model.ggml_stem)?;
+    if let stem @ Some(_) = planned.iter().find_map(|planned| planned.plan.ggml_stem.clone()) {
+        planned.clear();
+        planned = plan_all(&stem)?;
     }
+    let mut builds = Vec::new();
+    for (index, (job, planned)) in jobs.iter().zip(planned).enumerate() {
+        let mut counts = HashMap::new();
+        let build = planned.build(&mut |step| {
+            observe(index, step);
+            dump.map_or(Ok(()), |folder| job.dump(step, folder, &mut counts))
+        })?;
+        build.plan.warnings.iter().for_each(|warning| console.warn(warning));
+        builds.push(build);
+    }
+    Ok(builds)
 }
 
 impl Job<'_> {
+    pub fn with_mode(&self, mode: Option<&str>) -> Self {
+        let mut job = self.clone();
+        job.settings.quantization = mode.map(String::from);
+        job
+    }
+
     pub fn label(&self) -> String {
         format!("{} for {}", self.target.format(), self.target.consumer())
     }
 
-    /// Compiles, shows each step to `observe`, and saves each in `dump` if that is given.
-    pub fn compile(
-        &self,
-        model: &Model,
-        dump: Option<&Path>,
-        console: &mut Console,
-        mut observe: impl FnMut(&Step),
-    ) -> Result<Compiled> {
-        let mut counts: HashMap<String, usize> = HashMap::new();
-        let compiled = compile_observed(&model.checkpoint, self.target, &self.settings, &mut |step| {
-            observe(step);
-            let Some(folder) = dump else { return Ok(()) };
-            let graph = format!("{}.{}.{}", self.target.format(), self.target.consumer(), step.module.name());
-            let count = counts.entry(graph.clone()).and_modify(|count| *count += 1).or_default();
-            let path = folder.join(format!("{graph}.{count:02}-{}.ir", step.pass));
-            fs::create_dir_all(folder)
-                .and_then(|()| fs::write(&path, step.module.to_string()))
-                .map_err(Error::write(&path))
-        })?;
-        compiled.warnings().iter().for_each(|warning| console.warn(warning));
-        Ok(compiled)
+    /// `counts` has the number of each graph's steps so far.
+    fn dump(&self, step: &Step, folder: &Path, counts: &mut HashMap<String, usize>) -> Result<()> {
+        let graph = format!("{}.{}.{}", self.target.format(), self.target.consumer(), step.module.name());
+        let count = counts.entry(graph.clone()).and_modify(|count| *count += 1).or_default();
+        let path = folder.join(format!("{graph}.{count:02}-{}.ir", step.pass));
+        fs::create_dir_all(folder).and_then(|()| fs::write(&path, step.module.to_string())).map_err(Error::write(&path))
     }
 
-    pub fn summary(&self, compiled: &Compiled) -> Summary {
+    pub fn summary(&self, compiled: &Build) -> Summary {
         let recipe = &compiled.plan.recipe;
         Summary {
             format: self.target.format().into(),
@@ -198,6 +214,7 @@ impl Job<'_> {
             audio_ctx: compiled.checkpoint.dimensions().encoder.positions,
             language: compiled.checkpoint.prompt().language.clone(),
             task: compiled.checkpoint.prompt().task.to_string(),
+            options: self.settings.options.clone(),
         }
     }
 }

@@ -1,22 +1,33 @@
 //! The command line: the only part of wgc that prints or downloads.
 
 mod arguments;
+mod compare;
 mod compile;
 mod console;
+mod definition;
+mod failure;
+mod figures;
 #[cfg(feature = "hub")]
 mod hub;
 mod inspect;
+mod interrupt;
 mod jobs;
+mod listening;
+mod meter;
 mod model;
+mod page;
+mod plugins;
+mod ranking;
+mod verdict;
 mod verify;
 
 use std::process::ExitCode;
 
-use clap::FromArgMatches;
-
-use crate::{Error, Target};
-use arguments::{Cli, Command};
+use crate::{Frontend, Target};
+use arguments::Command;
 use console::Console;
+use failure::Failure;
+use plugins::Plugins;
 
 /// Runs the whole command line on this process's arguments, with these targets as the values of `-o` and `--for`.
 ///
@@ -27,59 +38,46 @@ use console::Console;
 /// }
 /// ```
 pub fn run(targets: Vec<Box<dyn Target>>) -> ExitCode {
-    let mut definition = arguments::definition(&targets);
-    let matches = definition.try_get_matches_from_mut(arguments::from_environment());
-    let outcome = match matches.and_then(|matches| Cli::from_arg_matches(&matches)).map(|cli| cli.command) {
-        Ok(Command::Compile(arguments)) => compile::run(&arguments, &targets),
-        Ok(Command::Verify(arguments)) => verify::run(&arguments, &targets),
-        Ok(Command::Inspect(arguments)) => inspect::run(&arguments, &targets),
-        Ok(Command::Completions { shell }) => {
-            let (name, mut script) = (definition.get_bin_name().unwrap_or("wgc").to_owned(), Vec::new());
-            clap_complete::generate(shell, &mut definition, name, &mut script);
-            console::print(String::from_utf8_lossy(&script).trim_end())
-        }
-        Err(error) => {
-            _ = error.print();
-            return ExitCode::from(error.exit_code() as u8);
-        }
-    };
-    let (code, message) = match outcome {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Reported) => return ExitCode::FAILURE,
-        Err(Failure::Input(message)) => (1, message),
-        Err(Failure::Usage(message)) => (2, message),
-        Err(Failure::Interrupted) => (console::INTERRUPTED, "interrupted; nothing was written".into()),
-    };
-    Console::error(&message);
-    ExitCode::from(code)
+    CommandLine::new(targets).run()
 }
 
-/// Why a command ends without success.
-enum Failure {
-    Input(String),
-    Usage(String),
-    /// A check failed, and the result says so.
-    Reported,
-    Interrupted,
-}
+/// The command line, for a program that adds more than targets.
+pub struct CommandLine(Plugins);
 
-type Outcome<T = ()> = Result<T, Failure>;
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Settings(message) => Self::Usage(message),
-            other => Self::Input(other.to_string()),
-        }
+impl CommandLine {
+    /// With these targets as the values of `-o` and `--for`.
+    pub fn new(targets: Vec<Box<dyn Target>>) -> Self {
+        Self(Plugins { targets, frontends: Vec::new() })
     }
-}
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Input(message) | Self::Usage(message) => f.write_str(message),
-            Self::Reported => f.write_str("a check failed"),
-            Self::Interrupted => f.write_str("interrupted"),
+    /// Also reads what this front end does.
+    pub fn frontend(mut self, frontend: impl Frontend + 'static) -> Self {
+        self.0.frontends.push(Box::new(frontend));
+        self
+    }
+
+    /// Runs it on this process's arguments.
+    pub fn run(self) -> ExitCode {
+        let (plugins, mut definition) = (&self.0, definition::new(&self.0));
+        let outcome = match definition::parse(&mut definition) {
+            Ok(Command::Compile(arguments)) => compile::run(&arguments, plugins),
+            Ok(Command::Verify(arguments)) => verify::run(&arguments, plugins),
+            Ok(Command::Compare(arguments)) => compare::run(&arguments, plugins),
+            Ok(Command::Inspect(arguments)) => inspect::run(&arguments, plugins),
+            Ok(Command::Completions { shell }) => {
+                let (name, mut script) = (definition.get_bin_name().unwrap_or("wgc").to_owned(), Vec::new());
+                clap_complete::generate(shell, &mut definition, name, &mut script);
+                console::print(String::from_utf8_lossy(&script).trim_end())
+            }
+            Err(error) => {
+                _ = error.print();
+                return ExitCode::from(error.exit_code() as u8);
+            }
+        };
+        let Err(failure) = outcome else { return ExitCode::SUCCESS };
+        if !matches!(failure, Failure::Reported) {
+            Console::error(&failure.to_string());
         }
+        ExitCode::from(failure.exit_code())
     }
 }

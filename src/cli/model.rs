@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use wgc_whisper::Checkpoint;
 
 use super::arguments::ModelArguments;
-use super::{Console, Failure, Outcome};
-use crate::Error;
+use super::console::Console;
+use super::failure::{Failure, Outcome};
+use super::plugins::Plugins;
+use crate::{Checkpoint, Error};
 
 const WEIGHT_EXTENSIONS: [&str; 7] = ["safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
 
@@ -50,7 +51,7 @@ struct Place {
     snapshot: Option<(String, String)>,
 }
 
-pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome<Model> {
+pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut Console) -> Outcome<Model> {
     let (typed, quiet) = (arguments.typed(), console.quiet);
     let place = locate(&typed, arguments.revision.as_deref(), arguments.subfolder.as_deref(), quiet)?;
     let mut base_used = None;
@@ -61,7 +62,10 @@ pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome
         let remedy = if arguments.base.is_some() { "" } else { ". Give the base model with --base" };
         Ok(locate(base, None, None, quiet).map_err(|failure| format!("{failure}{remedy}"))?.path)
     };
-    let checkpoint = wgc_frontends::open(&place.path, &mut find_base).map_err(Error::from)?;
+    let checkpoint = match plugins.frontends.iter().find_map(|frontend| frontend.open(&place.path).transpose()) {
+        Some(opened) => opened?,
+        None => wgc_frontends::open(&place.path, &mut find_base).map_err(Error::from)?,
+    };
 
     checkpoint.provenance().warnings.iter().for_each(|warning| console.warn(warning));
     if arguments.base.is_some() && base_used.is_none() {
@@ -78,8 +82,14 @@ pub(super) fn open(arguments: &ModelArguments, console: &mut Console) -> Outcome
     let (repository, commit) = place.snapshot.unzip();
     let config = provenance.side_file("adapter_config.json");
     let adapter = config.map(|config| Adapter { config: config.to_string_lossy().into(), base: base_used });
-    let identity =
-        Identity { version: crate::VERSION, model: typed.to_string_lossy().into(), name, repository, commit, adapter };
+    let identity = Identity {
+        version: wgc_driver::VERSION,
+        model: typed.to_string_lossy().into(),
+        name,
+        repository,
+        commit,
+        adapter,
+    };
     Ok(Model { checkpoint, identity, ggml_stem })
 }
 

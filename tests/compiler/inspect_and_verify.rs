@@ -1,4 +1,4 @@
-use crate::support::{MODEL, Sandbox, miniature, multilingual};
+use crate::support::{MODEL, Sandbox, miniature, multilingual, wav};
 
 #[test]
 fn inspect_describes_a_model_without_reading_a_weight() {
@@ -26,26 +26,6 @@ fn inspect_prints_text_that_parses_and_a_picture_by_layer() {
     assert!(picture.starts_with("digraph") && picture.matches("label=\"decoder.1\"\n").count() == 1, "{picture}");
 }
 
-/// A tone as a 16-bit WAV file.
-fn wav(rate: u32, channels: u16, seconds: f32, level: f32) -> Vec<u8> {
-    let tone =
-        |frame: u32| (level * 32767.0 * (frame as f32 * 440.0 * std::f32::consts::TAU / rate as f32).sin()) as i16;
-    let frames = 0..(rate as f32 * seconds) as u32;
-    let data: Vec<u8> = frames.flat_map(|frame| tone(frame).to_le_bytes().repeat(channels.into())).collect();
-    let (size, frame_bytes) = (data.len() as u32, 2 * u32::from(channels));
-    let format = [16, 1 | u32::from(channels) << 16, rate, rate * frame_bytes, frame_bytes | 16 << 16];
-    [
-        b"RIFF",
-        &(36 + size).to_le_bytes()[..],
-        b"WAVEfmt ",
-        bytemuck::cast_slice(&format),
-        b"data",
-        &size.to_le_bytes(),
-        &data,
-    ]
-    .concat()
-}
-
 #[test]
 fn verify_hears_any_rate_and_channel_count() {
     let sandbox = Sandbox::new();
@@ -58,9 +38,8 @@ fn verify_hears_any_rate_and_channel_count() {
         );
     }
     sandbox.write("long.wav", wav(22_050, 1, 3.0, 0.5));
-    assert!(
-        sandbox.succeed(&format!("verify {MODEL} -o openvino --audio long.wav")).stderr.contains("only its first 1 s")
-    );
+    let report = sandbox.json(&format!("verify {MODEL} -o openvino --audio long.wav"));
+    assert!((report["audio"]["seconds"].as_f64().unwrap() - 3.0).abs() < 1e-3, "{report}");
 }
 
 #[test]

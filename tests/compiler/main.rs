@@ -3,6 +3,8 @@
 mod command_line;
 mod fine_tunes;
 mod inspect_and_verify;
+mod listening;
 mod output_folder;
+mod plug_in;
 mod snapshots;
 mod support;

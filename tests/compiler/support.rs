@@ -131,3 +131,23 @@ impl Sandbox {
         files
     }
 }
+
+/// A tone as a 16-bit WAV file.
+pub fn wav(rate: u32, channels: u16, seconds: f32, level: f32) -> Vec<u8> {
+    let tone =
+        |frame: u32| (level * 32767.0 * (frame as f32 * 440.0 * std::f32::consts::TAU / rate as f32).sin()) as i16;
+    let frames = 0..(rate as f32 * seconds) as u32;
+    let data: Vec<u8> = frames.flat_map(|frame| tone(frame).to_le_bytes().repeat(channels.into())).collect();
+    let (size, frame_bytes) = (data.len() as u32, 2 * u32::from(channels));
+    let format = [16, 1 | u32::from(channels) << 16, rate, rate * frame_bytes, frame_bytes | 16 << 16];
+    [
+        b"RIFF",
+        &(36 + size).to_le_bytes()[..],
+        b"WAVEfmt ",
+        bytemuck::cast_slice(&format),
+        b"data",
+        &size.to_le_bytes(),
+        &data,
+    ]
+    .concat()
+}

@@ -100,7 +100,7 @@ def test_the_documented_loop(compiled, ref):
     assert documented_loop(compiled("-o migraphx"), ref) == ref.tokens[len(ref.prompt) :]
 
 
-@pytest.mark.parametrize(("options", "bound"), zip(QUANTIZED, [0.15, 0.2]))
-def test_quantized_graphs_transcribe(compiled, ref, options, bound):
+@pytest.mark.parametrize("options", QUANTIZED)
+def test_quantized_graphs_transcribe(compiled, ref, options):
     text = ref.tokenizer.decode(documented_loop(compiled(options), ref), skip_special_tokens=True)
-    assert word_error_rate(text, ref.text) <= bound
+    assert word_error_rate(text, ref.text) == 0

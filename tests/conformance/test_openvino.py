@@ -68,7 +68,7 @@ def test_genai_transcribes(folder, ref):
     assert words(transcribe(pipeline, ref)) == words(ref.text)
     # These search differently from the reference, so a word may differ.
     for options in ({"num_beams": 3}, {"return_timestamps": True}, {"initial_prompt": "A speech."}):
-        assert word_error_rate(transcribe(pipeline, ref, **options), ref.text) <= 0.1, options
+        assert word_error_rate(transcribe(pipeline, ref, **options), ref.text) == 0, options
 
 
 def test_genai_word_times(folder, ref):
@@ -104,7 +104,7 @@ def test_older_npu_rewrites_can_tell_the_attentions_apart(compiled):
 
 
 @pytest.mark.parametrize(("device", "settings"), [("CPU", EXACT), ("NPU", EMULATED_NPU)], ids=["cpu", "emulated npu"])
-@pytest.mark.parametrize(("options", "bound"), [("", 0.1), (" --quantize int8", 0.15), (" --quantize int4", 0.2)])
-def test_genai_on_each_device(compiled, ref, device, settings, options, bound):
+@pytest.mark.parametrize("options", ["", " --quantize int8", " --quantize int4"])
+def test_genai_on_each_device(compiled, ref, device, settings, options):
     pipeline = genai.WhisperPipeline(compiled(GENAI + options), device, **settings)
-    assert word_error_rate(transcribe(pipeline, ref, language="<|en|>"), ref.text) <= bound
+    assert word_error_rate(transcribe(pipeline, ref, language="<|en|>"), ref.text) == 0

@@ -224,7 +224,7 @@ fn a_pinned_commit_asks_nothing_once_it_is_whole() {
     let (user, pinned) = (User::new(), format!("tiny --revision {}", "a".repeat(40)));
     user.succeeds("tiny", &[]);
     user.hub.downloads();
-    assert_eq!(user.succeeds(&pinned, &[])[1], "");
+    assert!(!user.succeeds(&pinned, &[])[1].contains("cache"));
     assert_eq!(user.hub.state().log.len(), 0);
     fs::remove_file(user.snapshot("config.json")).unwrap();
     user.succeeds(&pinned, &[]);

@@ -2,7 +2,7 @@
 //!
 //! The first two parts of a scope name a layer (`encoder.stem`, `decoder.3`), and each layer's output is a tap.
 
-use wgc_ir::{Attention, Binary, Builder, Cache, CachePart, Dim, Error, Layout, Mask, Op, Result, Value};
+use wgc_ir::{Attention, Binary, Builder, Cache, CachePart, Dim, Error, Layout, Mask, Op, Result, Role, Value};
 
 use crate::{Checkpoint, Stack};
 
@@ -58,10 +58,10 @@ impl Checkpoint {
     /// Adds the decoder.
     pub fn decode(&self, builder: &mut Builder, run: &Decoding) -> Result<Decoded> {
         let mut half = self.decoder_half(builder)?;
-        half.enter("embed.tokens");
+        half.enter_matrix("embed.tokens", Role::Vocabulary);
         let embedding = half.weight("embed_tokens.weight")?;
         let tokens = half.builder.apply(Op::Gather, &[embedding, run.tokens])?;
-        half.enter("embed.positions");
+        half.enter_matrix("embed.positions", Role::Positions);
         let table = half.weight("embed_positions.weight")?;
         let positions = half.builder.apply(Op::Gather, &[table, run.positions])?;
         let mut x = half.builder.binary(Binary::Add, tokens, positions)?;
@@ -74,7 +74,7 @@ impl Checkpoint {
             x = half.mlp(layer, x)?;
         }
         let x = half.final_norm(x)?;
-        half.enter("logits");
+        half.enter_matrix("logits", Role::Vocabulary);
         let output = self.untied_output().map_or(embedding, |matrix| half.builder.constant(matrix.clone()));
         let logits = half.builder.apply(Op::Linear, &[x, output])?;
         half.enter("alignment");
@@ -104,12 +104,12 @@ struct Half<'a> {
 impl Half<'_> {
     fn stem(&mut self, mel: Value) -> Result<Value> {
         let mut x = mel;
-        for (name, stride) in [("conv1", 1), ("conv2", 2)] {
-            self.enter(&format!("stem.{name}"));
+        for (name, stride, role) in [("conv1", 1, Role::Entry), ("conv2", 2, Role::Stem)] {
+            self.enter_matrix(&format!("stem.{name}"), role);
             x = self.apply_weights(Op::Conv { stride, padding: 1 }, name, x)?;
             x = self.builder.apply(Op::Gelu, &[x])?;
         }
-        self.enter("stem.positions");
+        self.enter_matrix("stem.positions", Role::Positions);
         let rows = self.builder.transpose(x, &[0, 2, 1])?;
         let positions = self.weight("embed_positions.weight")?;
         let x = self.builder.binary(Binary::Add, rows, positions)?;
@@ -119,7 +119,7 @@ impl Half<'_> {
 
     fn self_attention(&mut self, layer: usize, x: Value, run: Option<&Decoding>) -> Result<Value> {
         let normed = self.norm(layer, "self_attn_layer_norm", x)?;
-        let query = self.linear(layer, "self_attn.q_proj", normed)?;
+        let query = self.linear(layer, "self_attn.q_proj", Role::Scores, normed)?;
         let mut memory = self.keys_and_values(layer, "self_attn", normed)?;
         self.enter(&format!("{layer}.self_attn"));
         if let Some(Decoding { cache_length: Some(length), positions, .. }) = run {
@@ -133,12 +133,12 @@ impl Half<'_> {
         };
         let operands: Vec<_> = [query].into_iter().chain(memory).chain(operand).collect();
         let attended = self.builder.apply(Op::Attention(self.attention(mask)), &operands)?;
-        self.add_projection(layer, "self_attn.out_proj", attended, x)
+        self.add_projection(layer, "self_attn.out_proj", Role::Values, attended, x)
     }
 
     fn cross_attention(&mut self, layer: usize, x: Value, run: &Decoding, listening: &mut Vec<Value>) -> Result<Value> {
         let normed = self.norm(layer, "encoder_attn_layer_norm", x)?;
-        let query = self.linear(layer, "encoder_attn.q_proj", normed)?;
+        let query = self.linear(layer, "encoder_attn.q_proj", Role::Scores, normed)?;
         let memory = self.keys_and_values(layer, "encoder_attn", run.audio)?;
         self.enter(&format!("{layer}.encoder_attn"));
         let [key, value] = if run.cache_length.is_some() { self.cache(layer, memory, None)? } else { memory };
@@ -146,14 +146,14 @@ impl Half<'_> {
         how.probabilities = run.alignment_heads.iter().filter(|pair| pair.0 == layer).map(|pair| pair.1).collect();
         let results = self.builder.apply_all(Op::Attention(how), &[query, key, value])?;
         listening.extend(&results[1..]);
-        self.add_projection(layer, "encoder_attn.out_proj", results[0], x)
+        self.add_projection(layer, "encoder_attn.out_proj", Role::Values, results[0], x)
     }
 
     fn mlp(&mut self, layer: usize, x: Value) -> Result<Value> {
         let normed = self.norm(layer, "final_layer_norm", x)?;
-        let hidden = self.linear(layer, "fc1", normed)?;
+        let hidden = self.linear(layer, "fc1", Role::Mlp, normed)?;
         let hidden = self.builder.apply(Op::Gelu, &[hidden])?;
-        let x = self.add_projection(layer, "fc2", hidden, x)?;
+        let x = self.add_projection(layer, "fc2", Role::Mlp, hidden, x)?;
         self.tap(&layer.to_string(), x);
         Ok(x)
     }
@@ -172,8 +172,8 @@ impl Half<'_> {
 
     fn keys_and_values(&mut self, layer: usize, attention: &str, x: Value) -> Result<[Value; 2]> {
         Ok([
-            self.linear(layer, &format!("{attention}.k_proj"), x)?,
-            self.linear(layer, &format!("{attention}.v_proj"), x)?,
+            self.linear(layer, &format!("{attention}.k_proj"), Role::Scores, x)?,
+            self.linear(layer, &format!("{attention}.v_proj"), Role::Values, x)?,
         ])
     }
 
@@ -186,22 +186,24 @@ impl Half<'_> {
         Ok([keep(CachePart::Key, key)?, keep(CachePart::Value, value)?])
     }
 
-    fn add_projection(&mut self, layer: usize, name: &str, x: Value, residual: Value) -> Result<Value> {
-        let projected = self.linear(layer, name, x)?;
+    fn add_projection(&mut self, layer: usize, name: &str, role: Role, x: Value, residual: Value) -> Result<Value> {
+        let projected = self.linear(layer, name, role, x)?;
         self.builder.binary(Binary::Add, residual, projected)
     }
 
     fn norm(&mut self, layer: usize, name: &str, x: Value) -> Result<Value> {
-        self.in_block(Op::LayerNorm { axis: 2, epsilon: NORM_EPSILON }, layer, name, x)
-    }
-
-    fn linear(&mut self, layer: usize, name: &str, x: Value) -> Result<Value> {
-        self.in_block(Op::Linear, layer, name, x)
-    }
-
-    fn in_block(&mut self, op: Op, layer: usize, name: &str, x: Value) -> Result<Value> {
         self.enter(&format!("{layer}.{name}"));
-        self.apply_weights(op, &format!("layers.{layer}.{name}"), x)
+        self.apply_weights(Op::LayerNorm { axis: 2, epsilon: NORM_EPSILON }, &format!("layers.{layer}.{name}"), x)
+    }
+
+    fn linear(&mut self, layer: usize, name: &str, role: Role, x: Value) -> Result<Value> {
+        let role = match (self.name, layer, role) {
+            ("encoder", 0, Role::Scores) => Role::FirstScores,
+            ("encoder", 0, Role::Values) => Role::FirstValues,
+            _ => role,
+        };
+        self.enter_matrix(&format!("{layer}.{name}"), role);
+        self.apply_weights(Op::Linear, &format!("layers.{layer}.{name}"), x)
     }
 
     /// Applies `op` to `x`, `NAME.weight` and `NAME.bias`, which keys lack.
@@ -222,6 +224,11 @@ impl Half<'_> {
 
     fn enter(&mut self, scope: &str) {
         self.builder.set_scope(&format!("{}.{scope}", self.name));
+    }
+
+    fn enter_matrix(&mut self, scope: &str, role: Role) {
+        self.enter(scope);
+        self.builder.set_role(role);
     }
 
     fn tap(&mut self, layer: &str, x: Value) {

@@ -49,6 +49,11 @@ pub struct HeadCounts {
 }
 
 impl Dimensions {
+    /// How many samples, at 16 kHz, the model hears at once.
+    pub fn window_samples(&self) -> usize {
+        self.encoder.positions * crate::mel::FRAMES_PER_POSITION * crate::mel::HOP
+    }
+
     /// Reads the sizes off a few tensors. The others are yet to be checked against them.
     pub(crate) fn of(weights: &BTreeMap<String, Constant>, heads: HeadCounts) -> Result<Self, Error> {
         let [width, mels, _] = shape(weights, "encoder.conv1.weight")?;

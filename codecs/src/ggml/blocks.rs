@@ -8,7 +8,8 @@ use std::array::from_fn;
 use half::f16;
 use multiversion::multiversion;
 
-pub(super) const LEN: usize = 32;
+/// The numbers in a block.
+pub const LEN: usize = 32;
 const HALF: usize = LEN / 2;
 const Q8_BYTES: usize = 2 + LEN;
 
@@ -46,74 +47,29 @@ pub(super) fn decode_q8(bytes: &[u8], out: &mut [f32]) {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon"))]
-pub(super) fn encode<const BITS: u32, const AFFINE: bool, const BYTES: usize>(values: &[f32], out: &mut [u8]) {
-    let (middle, top) = ((1 << (BITS - 1)) as f32, (1_u32 << BITS) - 1);
-    for (values, block) in values.as_chunks::<LEN>().0.iter().zip(out.as_chunks_mut::<BYTES>().0) {
-        let (lowest, highest) = bounds(values);
-        let (scale, minimum, zero) = if AFFINE {
-            ((highest - lowest) / top as f32, lowest, 0.0)
-        } else {
-            // There is one more code below zero than above it, so the extreme value takes code 0 whatever its sign.
-            (extreme(values, lowest, highest) / -middle, 0.0, middle)
-        };
-        let inverse = reciprocal(scale);
-        let mut codes = [0; LEN];
-        for (code, value) in codes.iter_mut().zip(values) {
-            *code = low_byte(((value - minimum) * inverse + (zero + 0.5)).floor()).min(top);
-        }
-
-        let (head, nibbles) = block.split_at_mut(BYTES - HALF);
-        put_f16(head, 0, scale);
-        if AFFINE {
-            put_f16(head, 2, minimum);
-        }
-        if BITS == 5 {
-            let fifth_bits = (0..LEN).fold(0, |word, i| word | (codes[i] >> 4) << i);
-            head[BYTES - HALF - 4..].copy_from_slice(&fifth_bits.to_le_bytes());
-        }
-        (0..HALF).for_each(|i| nibbles[i] = (codes[i] & 15 | codes[HALF + i] << 4) as u8);
+/// Stores one block of 4-bit or 5-bit codes.
+#[inline(always)]
+pub fn pack<const BITS: u32, const AFFINE: bool, const BYTES: usize>(
+    scale: f32,
+    minimum: f32,
+    codes: &[u32; LEN],
+    block: &mut [u8; BYTES],
+) {
+    let (head, nibbles) = block.split_at_mut(BYTES - HALF);
+    put_f16(head, 0, scale);
+    if AFFINE {
+        put_f16(head, 2, minimum);
     }
-}
-
-#[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon"))]
-pub(super) fn encode_q8(values: &[f32], out: &mut [u8]) {
-    for (values, block) in values.as_chunks::<LEN>().0.iter().zip(out.as_chunks_mut::<Q8_BYTES>().0) {
-        let (lowest, highest) = bounds(values);
-        let scale = highest.abs().max(lowest.abs()) / 127.0;
-        let inverse = reciprocal(scale);
-        put_f16(block, 0, scale);
-        (0..LEN).for_each(|i| block[2 + i] = low_byte((values[i] * inverse).round()) as u8);
+    if BITS == 5 {
+        let fifth_bits = (0..LEN).fold(0, |word, i| word | (codes[i] >> 4) << i);
+        head[BYTES - HALF - 4..].copy_from_slice(&fifth_bits.to_le_bytes());
     }
+    (0..HALF).for_each(|i| nibbles[i] = (codes[i] & 15 | codes[HALF + i] << 4) as u8);
 }
 
-/// The lowest and the highest value. They are compared as integers, which vectorizes.
+/// Stores one block of 8-bit codes, which are in two's complement.
 #[inline(always)]
-fn bounds(values: &[f32; LEN]) -> (f32, f32) {
-    // Its own inverse: it reverses the order of the negative numbers.
-    let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
-    let keys = values.iter().map(|value| ordered(value.to_bits().cast_signed()));
-    let number = |key| f32::from_bits(ordered(key).cast_unsigned());
-    (number(keys.clone().fold(i32::MAX, i32::min)), number(keys.fold(i32::MIN, i32::max)))
-}
-
-/// The first value of the largest magnitude.
-#[inline(always)]
-fn extreme(values: &[f32; LEN], lowest: f32, highest: f32) -> f32 {
-    if highest == -lowest {
-        return values.iter().copied().find(|value| value.abs() == highest).unwrap_or(highest);
-    }
-    std::hint::select_unpredictable(highest > -lowest, highest, lowest)
-}
-
-/// Zero for a scale too small to divide by, which f16 cannot hold anyway.
-#[inline(always)]
-fn reciprocal(scale: f32) -> f32 {
-    if scale.abs() < f32::MIN_POSITIVE { 0.0 } else { scale.recip() }
-}
-
-/// A small whole number in two's complement. Adding 1.5 · 2²³ moves it to the low bits, and unlike a cast vectorizes.
-#[inline(always)]
-fn low_byte(whole: f32) -> u32 {
-    (whole + (3 << 22) as f32).to_bits() & 0xff
+pub fn pack_q8(scale: f32, codes: &[u32; LEN], block: &mut [u8; Q8_BYTES]) {
+    put_f16(block, 0, scale);
+    (0..LEN).for_each(|i| block[2 + i] = codes[i] as u8);
 }

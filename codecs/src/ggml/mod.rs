@@ -1,6 +1,6 @@
 //! whisper.cpp's model file: a [`Header`], then a [`Record`] and the data of each tensor, with no index or padding.
 
-mod blocks;
+pub mod blocks;
 mod header;
 mod super_blocks;
 mod tensor_type;

@@ -32,10 +32,6 @@ struct Facts {
 }
 
 impl TensorType {
-    /// The quantized types that [`Self::encode`] writes.
-    pub const ENCODED: [Self; 5] = [Self::Q8_0, Self::Q5_0, Self::Q5_1, Self::Q4_0, Self::Q4_1];
-    const OTHERS: [Self; 7] = [Self::F32, Self::F16, Self::Q2K, Self::Q3K, Self::Q4K, Self::Q5K, Self::Q6K];
-
     fn facts(self) -> Facts {
         let (name, id, file_id, block_len, block_bytes) = match self {
             Self::F32 => ("f32", 0, 0, 1, 4),
@@ -56,7 +52,8 @@ impl TensorType {
 
     /// Every type.
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::ENCODED.into_iter().chain(Self::OTHERS)
+        use TensorType::*;
+        [F32, F16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K].into_iter()
     }
 
     /// The name that whisper.cpp's tools use, such as `q5_1`.
@@ -92,7 +89,7 @@ impl TensorType {
     /// # Panics
     /// If the lengths disagree, or `bytes` holds `F16` at an odd address.
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
-        self.assert_fits(out, bytes);
+        assert!(out.len().is_multiple_of(self.block_len()) && bytes.len() == self.byte_len(out.len()));
         match self {
             Self::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
             Self::F16 => bytemuck::cast_slice::<_, f16>(bytes).convert_to_f32_slice(out),
@@ -107,25 +104,5 @@ impl TensorType {
             Self::Q5K => super_blocks::decode(bytes, out, super_blocks::q5),
             Self::Q6K => super_blocks::decode(bytes, out, super_blocks::q6),
         }
-    }
-
-    /// Quantizes finite numbers within the range of f16, as `whisper-quantize` does.
-    ///
-    /// # Panics
-    /// If the lengths disagree, or the type is not one of [`Self::ENCODED`].
-    pub fn encode(self, values: &[f32], out: &mut [u8]) {
-        self.assert_fits(values, out);
-        match self {
-            Self::Q4_0 => blocks::encode::<4, false, 18>(values, out),
-            Self::Q4_1 => blocks::encode::<4, true, 20>(values, out),
-            Self::Q5_0 => blocks::encode::<5, false, 22>(values, out),
-            Self::Q5_1 => blocks::encode::<5, true, 24>(values, out),
-            Self::Q8_0 => blocks::encode_q8(values, out),
-            _ => panic!("{} has no encoder", self.name()),
-        }
-    }
-
-    fn assert_fits(self, values: &[f32], bytes: &[u8]) {
-        assert!(values.len().is_multiple_of(self.block_len()) && bytes.len() == self.byte_len(values.len()));
     }
 }

@@ -1,6 +1,5 @@
 //! The side files of a Hugging Face model: configs and tokenizers.
 
-mod alphabet;
 mod tokenizer;
 
 use std::fs::File;

@@ -6,7 +6,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Error, TABLE_LIMITS, alphabet, read_json, read_text};
+use super::{Error, TABLE_LIMITS, read_json, read_text};
+use crate::alphabet;
 
 /// Twice the longest in OpenAI's tables.
 const MAX_TOKEN_BYTES: usize = 256;

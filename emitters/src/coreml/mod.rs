@@ -8,10 +8,10 @@ mod text;
 
 use prost::Message;
 use serde_json::json;
-use wgc_ir::{Encoding, Module, Node, Op, Result};
+use wgc_ir::{Call, Encoding, Module, Node, Op, Result};
 
-use crate::{Contents, Emitter, Files, Unit};
-use program::ProgramWriter;
+use crate::{Contents, Emitter, Files, Unit, is_basic};
+use program::{ProgramWriter, is_stored};
 
 /// Writes `STEM.mlpackage` and `STEM.mlmodelc` for each module. The two share their weights.
 #[derive(Default)]
@@ -34,19 +34,20 @@ impl CoreMl {
 
 impl Emitter for CoreMl {
     fn takes(&self, module: &Module, node: &Node) -> bool {
-        match node.op {
-            Op::Linear => {
-                let is_stored = |&value| {
-                    module.producer(value).is_some_and(|node| matches!(node.op, Op::Constant(_) | Op::Dequantize(_)))
-                };
-                module.type_of(node.operands[0]).rank() <= 3 && node.operands[1..].iter().all(is_stored)
+        match (&node.op, node.call()) {
+            (_, Call::Linear { x, weight, bias }) => {
+                module.type_of(x).rank() <= 3
+                    && is_stored(module, weight)
+                    && bias.is_none_or(|bias| is_stored(module, bias))
             }
-            Op::Select => {
-                node.operands[1..].iter().any(|&choice| module.type_of(choice) == module.type_of(node.results[0]))
+            (_, Call::Select { a, b, .. }) => {
+                [a, b].iter().any(|&choice| module.type_of(choice) == module.type_of(node.result()))
             }
-            Op::Dequantize(encoding) => encoding != Encoding::Grouped,
-            Op::Range { .. } | Op::Scatter { .. } | Op::Attention(_) | Op::Cache(_) => false,
-            _ => true,
+            (
+                Op::Dequantize(Encoding::Affine | Encoding::Palette) | Op::Einsum | Op::LayerNorm { .. } | Op::Gelu,
+                _,
+            ) => true,
+            (op, _) => is_basic(op),
         }
     }
 

@@ -1,6 +1,6 @@
 //! How each op is spelled in MIL. Core ML's compiler wants even the parameters that Apple documents as optional.
 
-use wgc_ir::{Binary, Constant, Encoding, Node, Op, Reduction, Result, Unary};
+use wgc_ir::{Binary, Call, Constant, Encoding, Node, Op, Reduction, Result, Unary};
 
 use super::mil::{self, DataType, Elements};
 use super::program::Argument::{self, Bool, Int, Ints, Tensor, Text, Values};
@@ -9,7 +9,7 @@ use crate::cannot_express;
 
 impl ProgramWriter<'_> {
     pub(super) fn translate(&mut self, node: &Node) -> Result<()> {
-        let result = self.module.type_of(node.results[0]);
+        let result = self.module.type_of(node.result());
         let float = |number| Tensor(Constant::scalar(number, result.dtype));
         // The names of the operands, and then the other parameters.
         let (kind, operands, mut arguments): (_, &[&str], Vec<(&str, Argument)>) = match node.op {
@@ -55,7 +55,7 @@ impl ProgramWriter<'_> {
             Op::Einsum => {
                 ("einsum", &[], vec![("values", Values(node.operands.clone())), ("equation", Text("nchw,nwhu->nchu"))])
             }
-            Op::Linear if node.operands.len() == 2 => {
+            Op::Linear if let Call::Linear { bias: None, .. } = node.call() => {
                 let width = result.shape[result.rank() - 1].offset();
                 let zeros = Constant::literal(result.dtype, &[width], vec![0.0; width])?;
                 ("linear", &["x", "weight"], vec![("bias", Tensor(zeros))])
@@ -91,7 +91,7 @@ impl ProgramWriter<'_> {
                 ("axis", self.literal(&Int(0))?),
             ),
             Encoding::Palette => {
-                let shape = fixed_shape(self.module.type_of(node.results[0]))?;
+                let shape = fixed_shape(self.module.type_of(node.result()))?;
                 let bytes = mil::Bytes(shape.iter().flat_map(|&length| (length as u32).to_le_bytes()).collect());
                 let shape = mil::Value::inline(DataType::Uint32, &[shape.len()], Elements::Bytes(bytes));
                 ("constexpr_lut_to_dense", &["indices", "lut"], ("shape", shape))

@@ -48,10 +48,11 @@ impl<'m> ProgramWriter<'m> {
         let needs_ios16 = ports().any(|port| module.type_of(port.value).dtype == DType::F16)
             || module.nodes().iter().any(|node| matches!(node.op, Op::Dequantize(_)));
         // An output is named after its port unless it is stored, or has a name already.
-        let is_stored =
-            |value| module.producer(value).is_some_and(|node| matches!(node.op, Op::Constant(_) | Op::Dequantize(_)));
-        let values =
-            ports().rev().filter(|port| !is_stored(port.value)).map(|port| (port.value, port.name.clone())).collect();
+        let values = ports()
+            .rev()
+            .filter(|port| !is_stored(module, port.value))
+            .map(|port| (port.value, port.name.clone()))
+            .collect();
         let (scope, constants, operations, blobs, records) = Default::default();
         Self {
             module,
@@ -245,6 +246,11 @@ impl<'m> ProgramWriter<'m> {
         }
         file
     }
+}
+
+/// Whether a value is a weight, compressed or not.
+pub(super) fn is_stored(module: &Module, value: Value) -> bool {
+    module.producer(value).is_some_and(|node| matches!(node.op, Op::Constant(_) | Op::Dequantize(_)))
 }
 
 pub(super) fn data_type(dtype: DType) -> Result<DataType> {

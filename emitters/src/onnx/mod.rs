@@ -7,7 +7,7 @@ use prost::Message;
 use wgc_codecs::onnx::{Entry, Model, OperatorSet};
 use wgc_ir::{Encoding, Module, Node, Op, Result};
 
-use crate::{Emitter, Files, Unit};
+use crate::{Emitter, Files, Unit, is_basic};
 use graph::{GraphWriter, Weights};
 
 const IR_VERSION: i64 = 8;
@@ -30,10 +30,10 @@ impl Onnx {
 impl Emitter for Onnx {
     fn takes(&self, module: &Module, node: &Node) -> bool {
         match node.op {
-            Op::LayerNorm { axis, .. } => axis + 1 == module.type_of(node.operands[0]).rank(),
-            Op::Dequantize(encoding) => encoding != Encoding::Palette,
-            Op::Gelu | Op::Einsum | Op::Attention(_) | Op::Cache(_) => false,
-            _ => true,
+            Op::LayerNorm { axis, .. } => axis + 1 == module.type_of(node.result()).rank(),
+            Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
+            Op::Range { .. } | Op::Scatter { .. } | Op::Select | Op::Linear => true,
+            ref op => is_basic(op),
         }
     }
 

@@ -1,6 +1,6 @@
 //! How each op is spelled in ONNX.
 
-use wgc_ir::{Binary, Constant, DType, Dim, Encoding, Node, Op, Reduction, Result, Unary, Value};
+use wgc_ir::{Binary, Call, Constant, DType, Dim, Encoding, Node, Op, Reduction, Result, Unary, Value};
 
 use super::MICROSOFT;
 use super::graph::{GraphWriter, element_type, float, int, ints, text};
@@ -9,20 +9,24 @@ use crate::{cannot_express, reshape};
 impl GraphWriter<'_> {
     /// Writes a node and returns the names of its results, or none if its readers will write it.
     pub(super) fn translate(&mut self, node: &Node) -> Result<Vec<String>> {
-        match node.op {
-            Op::Constant(_) | Op::Dequantize(Encoding::Grouped) => return Ok(Vec::new()),
-            Op::Linear => return Ok(vec![self.linear(node)?]),
-            Op::Dequantize(Encoding::Affine) => return Ok(vec![self.dequantize(node)?]),
+        match (&node.op, node.call()) {
+            (Op::Constant(_) | Op::Dequantize(Encoding::Grouped), _) => return Ok(Vec::new()),
+            (_, Call::Linear { x, weight, bias }) => return Ok(vec![self.linear(node, x, weight, bias)?]),
+            (_, Call::Dequantize { codes, floats, zero_points: Some(zero_points) }) => {
+                return Ok(vec![self.dequantize(codes, floats, zero_points)?]);
+            }
             _ => {}
         }
         let mut inputs = self.names_of(&node.operands)?;
-        let result = self.module.type_of(node.results[0]);
+        let result = self.module.type_of(node.result());
         let (op, attributes) = match node.op {
             Op::Range { ref start, ref length, dtype } => return Ok(vec![self.range(start, length, dtype)?]),
-            Op::Scatter { axis } => return Ok(vec![self.scatter(node, inputs, axis)?]),
+            Op::Scatter { axis } if let Call::Scatter { table, slice, position } = node.call() => {
+                return Ok(vec![self.scatter(table, slice, position, axis)?]);
+            }
             Op::Cast(dtype) => ("Cast", vec![int("to", element_type(dtype)? as usize)]),
-            Op::Reshape(ref shape) => {
-                inputs.push(self.target_shape(&self.module.type_of(node.operands[0]).shape, shape)?);
+            Op::Reshape(ref shape) if let Call::Unary { x } = node.call() => {
+                inputs.push(self.target_shape(&self.module.type_of(x).shape, shape)?);
                 ("Reshape", vec![])
             }
             Op::Transpose(ref order) => ("Transpose", vec![ints("perm", order)]),
@@ -88,25 +92,26 @@ impl GraphWriter<'_> {
     }
 
     /// `Gemm` reads the weight as it is stored, so nothing is transposed and a tied embedding is stored once.
-    fn linear(&mut self, node: &Node) -> Result<String> {
+    fn linear(&mut self, node: &Node, x: Value, weight: Value, bias: Option<Value>) -> Result<String> {
         let module = self.module;
-        if let Some(Node { op: Op::Dequantize(Encoding::Grouped), operands, .. }) = module.producer(node.operands[1]) {
-            return self.four_bit_linear(node, operands);
+        if let Some(decoder @ Node { op: Op::Dequantize(Encoding::Grouped), .. }) = module.producer(weight)
+            && let Call::Dequantize { codes, floats, .. } = decoder.call()
+        {
+            return self.four_bit_linear(x, [codes, floats], bias);
         }
-        let mut inputs = self.names_of(&node.operands)?;
-        let width = module.type_of(node.operands[1]).shape[1].offset();
-        let matrix = self.integers(&[2], [-1, width as i64])?;
-        inputs[0] = self.node("Reshape", &[inputs[0].clone(), matrix], []);
+        let (x, parameters) = (self.name_of(x)?, self.names_of(&Vec::from_iter([weight].into_iter().chain(bias)))?);
+        let matrix = self.integers(&[2], [-1, module.type_of(weight).shape[1].offset() as i64])?;
+        let inputs = [vec![self.node("Reshape", &[x, matrix], [])], parameters].concat();
         let product = self.node("Gemm", &inputs, [int("transB", 1)]);
-        let shape = self.target_shape(&[], &module.type_of(node.results[0]).shape)?;
+        let shape = self.target_shape(&[], &module.type_of(node.result()).shape)?;
         Ok(self.node("Reshape", &[product, shape], []))
     }
 
-    fn four_bit_linear(&mut self, node: &Node, parts: &[Value]) -> Result<String> {
-        let (codes, scales) = (self.constant(parts[0])?, self.constant(parts[1])?);
+    fn four_bit_linear(&mut self, x: Value, [codes, scales]: [Value; 2], bias: Option<Value>) -> Result<String> {
+        let (codes, scales) = (self.constant(codes)?, self.constant(scales)?);
         let (outputs, width, groups) = (codes.row_count(), codes.row_len(), scales.row_len());
         let inputs = [
-            self.name_of(node.operands[0])?,
+            self.name_of(x)?,
             self.nibble_initializer(&codes, groups),
             self.initializer(&scales.reshape(&[outputs * groups])?)?,
         ];
@@ -114,20 +119,13 @@ impl GraphWriter<'_> {
         let product = self.add_node("MatMulNBits", &inputs, sizes, 1);
         product.domain = MICROSOFT.into();
         let product = product.output[0].clone();
-        Ok(self
-            .names_of(&node.operands[2..])?
-            .into_iter()
-            .fold(product, |sum, bias| self.node("Add", &[sum, bias], [])))
+        Ok(self.names_of(bias.as_slice())?.into_iter().fold(product, |sum, bias| self.node("Add", &[sum, bias], [])))
     }
 
     /// Before opset 19, `DequantizeLinear` gives f32 only.
-    fn dequantize(&mut self, node: &Node) -> Result<String> {
-        let scales = self.constant(node.operands[1])?;
-        let inputs = [
-            self.name_of(node.operands[0])?,
-            self.initializer(&scales.cast(DType::F32))?,
-            self.name_of(node.operands[2])?,
-        ];
+    fn dequantize(&mut self, codes: Value, scales: Value, zero_points: Value) -> Result<String> {
+        let scales = self.constant(scales)?;
+        let inputs = [self.name_of(codes)?, self.initializer(&scales.cast(DType::F32))?, self.name_of(zero_points)?];
         let weights = self.node("DequantizeLinear", &inputs, [int("axis", 0)]);
         self.cast(weights, DType::F32, scales.dtype())
     }
@@ -152,18 +150,19 @@ impl GraphWriter<'_> {
     }
 
     /// `ScatterND` wants the coordinates of each slice: constants for the axes before `axis`, then the position.
-    fn scatter(&mut self, node: &Node, inputs: Vec<String>, axis: usize) -> Result<String> {
-        let slice = self.module.type_of(node.operands[1]).fixed_shape();
-        let leading = slice.ok_or_else(|| cannot_express("ONNX", "a scatter into a symbolic shape"))?[..=axis].to_vec();
+    fn scatter(&mut self, table: Value, slice: Value, position: Value, axis: usize) -> Result<String> {
+        let shape = self.module.type_of(slice).fixed_shape();
+        let leading = shape.ok_or_else(|| cannot_express("ONNX", "a scatter into a symbolic shape"))?[..=axis].to_vec();
         let coordinate =
             |index: usize, along: usize| index / leading[along + 1..].iter().product::<usize>() % leading[along];
         let corners = (0..leading.iter().product())
             .flat_map(|index| (0..=axis).map(move |along| coordinate(index, along) as i64));
         let corners = self.integers(&[&leading[..], &[axis + 1]].concat(), corners)?;
         let direction = self.integers(&[axis + 1], (0..=axis).map(|along| i64::from(along == axis)))?;
-        let position = self.cast(inputs[2].clone(), self.module.type_of(node.operands[2]).dtype, DType::I64)?;
+        let (table, slice, index) = (self.name_of(table)?, self.name_of(slice)?, self.name_of(position)?);
+        let position = self.cast(index, self.module.type_of(position).dtype, DType::I64)?;
         let step = self.node("Mul", &[direction, position], []);
         let indices = self.node("Add", &[corners, step], []);
-        Ok(self.node("ScatterND", &[inputs[0].clone(), indices, inputs[1].clone()], []))
+        Ok(self.node("ScatterND", &[table, indices, slice], []))
     }
 }

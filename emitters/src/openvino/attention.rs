@@ -3,28 +3,17 @@
 //! The CPU plug-in fuses these chains into an in-place cache, and the NPU's rewrites them by pattern, so their exact
 //! form matters: each comment below names a rule that one of them has.
 
-use std::collections::HashMap;
-
-use wgc_ir::{Attention, Cache, Constant, DType, Dim, Mask, Node, Result, Value, shape};
+use wgc_ir::{Attention, Cache, Constant, DType, Dim, Mask, Result, Value, shape};
 
 use super::net::{Attributes, Out, PortType};
-use super::ops::Translator;
+use super::translator::Translator;
 
 /// The most negative f16, which is what plug-ins expect in a mask.
 const HIDDEN: f32 = -65504.0;
 
-#[derive(Default)]
-pub(super) struct AttentionState {
-    /// Each cache's result, which stays `[B, H, T, D / H]`.
-    caches: HashMap<Value, Out>,
-    causal_masks: HashMap<(Value, Dim), Out>,
-    beam_indices: Option<Out>,
-}
-
 impl Translator<'_> {
-    pub(super) fn cache(&mut self, node: &Node, cache: &Cache) -> Result<()> {
-        let rows = self.module.type_of(node.operands[0]);
-        let fresh = self.split_heads(node.operands[0], cache.heads)?;
+    pub(super) fn cache(&mut self, cache: &Cache, rows: Value, result: Value) -> Result<()> {
+        let (fresh, rows) = (self.split_heads(rows, cache.heads)?, self.module.type_of(rows));
         let mut port = self.net.type_of(fresh);
         port.dims[2] = None;
         // The layer must be the first number in the id, and a growing cache must say `decoder`.
@@ -57,37 +46,34 @@ impl Translator<'_> {
             }
         };
         self.net.add("Assign", &variable[..1], &[table], port);
-        self.attention.caches.insert(node.results[0], table);
+        self.attention.caches.insert(result, table);
         Ok(())
     }
 
-    /// A cache's result as `[B, T, D]`, for a reader other than attention.
-    pub(super) fn cached_rows(&mut self, value: Value) -> Result<Out> {
-        self.merge_heads(self.attention.caches[&value], value)
-    }
-
-    pub(super) fn attend(&mut self, node: &Node, how: &Attention) -> Result<Out> {
-        let dtype = self.module.type_of(node.operands[0]).dtype;
-        let mut query = self.split_heads(node.operands[0], how.heads)?;
+    pub(super) fn attend(
+        &mut self,
+        how: &Attention,
+        [rows, key, value]: [Value; 3],
+        mask: Option<Value>,
+    ) -> Result<Out> {
+        let (dtype, keys) = (self.module.type_of(rows).dtype, &self.module.type_of(key).shape[1]);
+        let mut query = self.split_heads(rows, how.heads)?;
         // Left to the op, the scale makes the CPU plug-in copy all the keys for every token.
         if how.scale != 1.0 {
             let scale = self.scalar(how.scale, dtype);
             query = self.net.elementwise("Multiply", &[query, scale], self.net.type_of(query));
         }
-        let (key, value) =
-            (self.split_heads(node.operands[1], how.heads)?, self.split_heads(node.operands[2], how.heads)?);
-        let mask = match (how.mask, node.operands.get(3)) {
-            (Mask::Causal, Some(&positions)) => {
-                self.causal_mask(positions, &self.module.type_of(node.operands[1]).shape[1], dtype)?
-            }
-            (_, Some(&mask)) => self.out(mask)?,
+        let (key, value) = (self.split_heads(key, how.heads)?, self.split_heads(value, how.heads)?);
+        let mask = match (how.mask, mask) {
+            (Mask::Causal, Some(positions)) => self.causal_mask(positions, keys, dtype)?,
+            (_, Some(mask)) => self.out(mask)?,
             // Word timing reads the scores where the mask is added, so there is always one.
             (_, None) => self.scalar(0.0, dtype),
         };
         let inputs = [query, key, value, mask, self.scalar(1.0, dtype)];
         let attended =
             self.net.add("ScaledDotProductAttention", &[("causal", &false)], &inputs, self.net.type_of(query));
-        self.merge_heads(attended, node.results[0])
+        self.merge_heads(attended, rows)
     }
 
     /// The NPU matches a `Select` on a `Range` under three separate `Unsqueeze`s.
@@ -123,10 +109,5 @@ impl Translator<'_> {
         let (rows, x) = (&self.module.type_of(value).shape, self.out(value)?);
         let split = self.reshape(x, rows, &shape![&rows[0], &rows[1], heads, rows[2].offset() / heads])?;
         Ok(self.transpose(split, &[0, 2, 1, 3]))
-    }
-
-    fn merge_heads(&mut self, x: Out, like: Value) -> Result<Out> {
-        let (rows, swapped) = (&self.module.type_of(like).shape, self.transpose(x, &[0, 2, 1, 3]));
-        self.reshape(swapped, rows, rows)
     }
 }

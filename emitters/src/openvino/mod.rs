@@ -4,12 +4,13 @@ mod attention;
 mod net;
 mod ops;
 mod tokenizer;
+mod translator;
 
 use wgc_ir::{Encoding, Module, Node, Op, Result};
 
-use crate::{Emitter, Files, Unit};
-use ops::Translator;
+use crate::{Emitter, Files, Unit, is_basic};
 pub use tokenizer::BytePairTokenizer;
+use translator::Translator;
 
 /// Writes `STEM.xml` and `STEM.bin` for each module.
 pub struct OpenVino {
@@ -33,13 +34,10 @@ impl Emitter for OpenVino {
     fn takes(&self, module: &Module, node: &Node) -> bool {
         match &node.op {
             Op::Attention(how) => self.keeps_attention && how.probabilities.is_empty(),
-            Op::Cache(cache) => {
-                let grows = cache.past(&module.type_of(node.operands[0]).shape[1]).is_some();
-                self.keeps_attention && (grows || cache.length.is_none())
-            }
-            Op::Dequantize(encoding) => *encoding != Encoding::Palette,
-            Op::Einsum | Op::Scatter { .. } => false,
-            _ => true,
+            Op::Cache(cache) => self.keeps_attention && (cache.length.is_none() || module.past_of(node).is_some()),
+            Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
+            Op::Range { .. } | Op::Select | Op::Linear | Op::LayerNorm { .. } | Op::Gelu => true,
+            op => is_basic(op),
         }
     }
 

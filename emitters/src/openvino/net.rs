@@ -268,7 +268,7 @@ fn version(kind: &str) -> &'static str {
         "Range" => "opset4",
         "Assign" | "MVN" | "ReadValue" => "opset6",
         "Gelu" => "opset7",
-        "Gather" | "SoftMax" => "opset8",
+        "Gather" | "Slice" | "SoftMax" => "opset8",
         "ScaledDotProductAttention" => "opset13",
         "StringTensorPack" | "StringTensorUnpack" => "opset15",
         "BPETokenizer" | "FuzeRagged" | "RaggedToDense" | "RegexSplit" | "SpecialTokensSplit" | "UTF8Validate"

@@ -1,40 +1,22 @@
 //! How each op is spelled in OpenVINO. Attention and caches have a file of their own.
 
-use std::collections::HashMap;
+use wgc_ir::{Binary, Call, Constant, Dim, Node, Op, Reduction, Result, Unary, Value};
 
-use wgc_ir::{Binary, Constant, DType, Dim, Module, Node, Op, Reduction, Result, Unary, Value, shape};
-
-use super::attention::AttentionState;
 use super::net::{Attributes, Net, Out, PortType};
-use crate::names::Names;
-use crate::{cannot_express, reshape};
+use super::translator::Translator;
+use crate::cannot_express;
 
-pub(super) struct Translator<'m> {
-    pub(super) module: &'m Module,
-    pub(super) net: Net,
-    pub(super) attention: AttentionState,
-    values: HashMap<Value, Out>,
-    /// Each symbol's length, as a scalar.
-    pub(super) symbols: HashMap<String, Out>,
-}
-
-impl<'m> Translator<'m> {
-    pub(super) fn new(module: &'m Module) -> Self {
-        let mut net = Net::new(Names::new(module));
-        let inputs = module.inputs().iter();
-        let values =
-            inputs.map(|port| (port.value, net.parameter(&port.name, module.type_of(port.value).into()))).collect();
-        Self { module, net, attention: AttentionState::default(), values, symbols: HashMap::new() }
-    }
-
+impl Translator<'_> {
     pub(super) fn write(mut self) -> Result<Net> {
         for node in self.module.nodes() {
             self.net.scope = node.scope.to_string();
-            let results = match &node.op {
-                Op::Constant(_) => Vec::new(),
-                Op::Cache(cache) => self.cache(node, cache).map(|()| Vec::new())?,
-                Op::Attention(how) => vec![self.attend(node, how)?],
-                Op::Dequantize(_) => vec![self.dequantize(node)?],
+            let results = match node.call() {
+                _ if matches!(node.op, Op::Constant(_)) => Vec::new(),
+                Call::Cache { how, rows, .. } => self.cache(how, rows, node.result()).map(|()| Vec::new())?,
+                Call::Attention { how, query, key, value, mask } => {
+                    vec![self.attend(how, [query, key, value], mask)?]
+                }
+                Call::Dequantize { codes, floats, zero_points } => vec![self.dequantize(codes, floats, zero_points)?],
                 _ => self.translate(node)?,
             };
             self.values.extend(node.results.iter().copied().zip(results));
@@ -46,27 +28,21 @@ impl<'m> Translator<'m> {
         Ok(self.net)
     }
 
-    /// The port that holds a value. Constants and caches are given one when they are first asked for.
-    pub(super) fn out(&mut self, value: Value) -> Result<Out> {
-        match (self.values.get(&value), self.module.as_constant(value)) {
-            (Some(&out), _) => Ok(out),
-            (None, Some(constant)) => Ok(self.net.constant(constant)),
-            (None, None) => self.cached_rows(value),
-        }
-    }
-
     fn translate(&mut self, node: &Node) -> Result<Vec<Out>> {
         let mut inputs = node.operands.iter().map(|&operand| self.out(operand)).collect::<Result<Vec<_>>>()?;
-        let result = self.module.type_of(node.results[0]);
+        let result = self.module.type_of(node.result());
         let (port, net) = (PortType::from(result), &mut self.net);
+        let call = node.call();
         let out = match node.op {
             Op::Range { ref start, ref length, .. } => {
                 let (first, end) = (self.length(start)?, self.length(&(start.clone() + length))?);
                 self.net.range(first, end, port)
             }
-            Op::Cast(dtype) => net.convert(inputs[0], dtype),
-            Op::Reshape(ref shape) => self.reshape(inputs[0], &self.module.type_of(node.operands[0]).shape, shape)?,
-            Op::Transpose(ref order) => self.transpose(inputs[0], order),
+            Op::Cast(dtype) if let [x] = inputs[..] => net.convert(x, dtype),
+            Op::Reshape(ref shape) if let (Call::Unary { x }, &[out]) = (call, &inputs[..]) => {
+                self.reshape(out, &self.module.type_of(x).shape, shape)?
+            }
+            Op::Transpose(ref order) if let [x] = inputs[..] => self.transpose(x, order),
             Op::Split { axis, ref sizes } => {
                 inputs.extend([net.index(axis), net.indices(sizes.iter().map(|&size| size as i64))]);
                 let ports = node.results.iter().map(|&result| self.module.type_of(result).into()).collect();
@@ -79,7 +55,7 @@ impl<'m> Translator<'m> {
                 inputs.extend([before, after].map(|pad| net.indices(on_last_axis(pad))));
                 net.add("Pad", &[("pad_mode", &"reflect")], &inputs, port)
             }
-            Op::Gather => net.gather(inputs[0], inputs[1], port),
+            Op::Gather if let [table, indices] = inputs[..] => net.gather(table, indices, port),
             Op::Unary(Unary::Erf) => net.add("Erf", &[], &inputs, port),
             Op::Unary(Unary::Log) => net.add("Log", &[], &inputs, port),
             Op::Unary(Unary::Sqrt) => net.add("Sqrt", &[], &inputs, port),
@@ -100,11 +76,11 @@ impl<'m> Translator<'m> {
             Op::Softmax { axis } => net.add("SoftMax", &[("axis", &axis)], &inputs, port),
             Op::MatMul => net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &false)], &inputs, port),
             Op::Gelu => net.add("Gelu", &[("approximation_mode", &"ERF")], &inputs, port),
-            Op::Linear => {
-                let product = net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &inputs[..2], port);
-                self.apply_vectors(product, &["Add"], &node.operands[2..], result.rank() - 1)?
+            Op::Linear if let (Call::Linear { bias, .. }, &[x, weight, ..]) = (call, &inputs[..]) => {
+                let product = net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &[x, weight], port);
+                self.apply_vectors(product, &["Add"], bias.as_slice(), result.rank() - 1)?
             }
-            Op::Conv { stride, padding } => {
+            Op::Conv { stride, padding } if let (Call::Conv { bias, .. }, &[x, weight, ..]) = (call, &inputs[..]) => {
                 let list = |unit: usize, last: usize| {
                     if result.rank() == 4 { format!("{unit},{last}") } else { last.to_string() }
                 };
@@ -116,15 +92,15 @@ impl<'m> Translator<'m> {
                     ("pads_end", &pads),
                     ("auto_pad", &"explicit"),
                 ];
-                let product = net.add("Convolution", data, &inputs[..2], port);
-                self.apply_vectors(product, &["Add"], &node.operands[2..], 1)?
+                let product = net.add("Convolution", data, &[x, weight], port);
+                self.apply_vectors(product, &["Add"], bias.as_slice(), 1)?
             }
-            Op::LayerNorm { axis, epsilon } => {
-                let inputs = [inputs[0], net.indices([axis as i64])];
+            Op::LayerNorm { axis, epsilon } if let (Call::LayerNorm { affine, .. }, &[x, ..]) = (call, &inputs[..]) => {
+                let inputs = [x, net.indices([axis as i64])];
                 let data: Attributes =
                     &[("eps", &epsilon), ("normalize_variance", &true), ("eps_mode", &"INSIDE_SQRT")];
                 let normed = net.add("MVN", data, &inputs, port);
-                self.apply_vectors(normed, &["Multiply", "Add"], &node.operands[1..], axis)?
+                self.apply_vectors(normed, &["Multiply", "Add"], affine.as_slice().as_flattened(), axis)?
             }
             ref op => return Err(cannot_express("OpenVINO", op)),
         };
@@ -151,9 +127,10 @@ impl<'m> Translator<'m> {
     }
 
     /// The chain that plug-ins recognize as a compressed weight: convert, subtract, multiply, and reshape if grouped.
-    fn dequantize(&mut self, node: &Node) -> Result<Out> {
-        let parts: Vec<&Constant> = node.operands.iter().filter_map(|&part| self.module.as_constant(part)).collect();
-        let (codes, scales) = (parts[0], parts[1]);
+    fn dequantize(&mut self, codes: Value, scales: Value, zero_points: Option<Value>) -> Result<Out> {
+        let module = self.module;
+        let stored = |part| module.as_constant(part).expect("the verifier admits only constants");
+        let (codes, scales) = (stored(codes), stored(scales));
         let runs = match *scales.shape() {
             [rows, groups] => vec![rows, groups, codes.row_len() / groups],
             _ => codes.shape().to_vec(),
@@ -165,68 +142,10 @@ impl<'m> Translator<'m> {
             Ok(if part.dtype().is_float() { stored } else { self.net.convert(stored, scales.dtype()) })
         };
         let (mut x, factors) = (floats(codes, &runs)?, floats(scales, &per_run)?);
-        if let Some(zero_points) = parts.get(2).map(|part| floats(part, &per_run)).transpose()? {
+        if let Some(zero_points) = zero_points.map(|part| floats(stored(part), &per_run)).transpose()? {
             x = self.net.elementwise("Subtract", &[x, zero_points], self.net.type_of(x));
         }
         x = self.net.elementwise("Multiply", &[x, factors], self.net.type_of(x));
         if runs == codes.shape() { Ok(x) } else { self.reshape(x, &[], &codes.tensor_type().shape) }
-    }
-
-    pub(super) fn reshape(&mut self, x: Out, from: &[Dim], to: &[Dim]) -> Result<Out> {
-        let target = match reshape::pattern(from, to) {
-            Some(pattern) => self.net.indices(pattern),
-            None => self.lengths(to)?,
-        };
-        let port = PortType { dims: to.iter().map(Dim::fixed).collect(), ..self.net.type_of(x) };
-        Ok(self.net.add("Reshape", &[("special_zero", &true)], &[x, target], port))
-    }
-
-    pub(super) fn transpose(&mut self, x: Out, order: &[usize]) -> Out {
-        let from = self.net.type_of(x);
-        let port = PortType { dims: order.iter().map(|&axis| from.dims[axis]).collect(), ..from };
-        let order = self.net.indices(order.iter().map(|&axis| axis as i64));
-        self.net.add("Transpose", &[], &[x, order], port)
-    }
-
-    pub(super) fn unsqueeze(&mut self, x: Out, axis: usize) -> Out {
-        let mut port = self.net.type_of(x);
-        port.dims.insert(axis, Some(1));
-        let axis = self.net.index(axis);
-        self.net.add("Unsqueeze", &[], &[x, axis], port)
-    }
-
-    /// A length, as a scalar that is computed at run time.
-    pub(super) fn length(&mut self, dim: &Dim) -> Result<Out> {
-        let mut terms = dim.symbols().map(|symbol| self.symbol(symbol)).collect::<Result<Vec<_>>>()?;
-        if terms.is_empty() || dim.offset() > 0 {
-            terms.push(self.net.index(dim.offset()));
-        }
-        Ok(terms[1..]
-            .iter()
-            .fold(terms[0], |sum, &term| self.net.elementwise("Add", &[sum, term], self.net.type_of(sum))))
-    }
-
-    /// A shape, as a vector that is computed at run time.
-    pub(super) fn lengths(&mut self, dims: &[Dim]) -> Result<Out> {
-        let mut each = Vec::new();
-        for dim in dims {
-            each.push(match dim.fixed() {
-                Some(length) => self.net.indices([length as i64]),
-                None => self.length(dim).map(|scalar| self.unsqueeze(scalar, 0))?,
-            });
-        }
-        Ok(self.net.add("Concat", &[("axis", &0)], &each, PortType::new(DType::I64, &shape![dims.len()])))
-    }
-
-    fn symbol(&mut self, name: &str) -> Result<Out> {
-        if let Some(&length) = self.symbols.get(name) {
-            return Ok(length);
-        }
-        let early = || cannot_express("OpenVINO", format_args!("a use of {name} before the cache that defines it"));
-        let (input, axis) = reshape::find_symbol(self.module, name).ok_or_else(early)?;
-        let (input, axis) = (self.out(input)?, self.net.index(axis));
-        let length = self.net.axis_length(input, axis);
-        self.symbols.insert(name.into(), length);
-        Ok(length)
     }
 }

@@ -13,6 +13,8 @@ const WORD_PATTERN: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{
 const EXTENSION_VERSION: &str = "2025.2.0.0";
 
 /// What defines a tokenizer. All text is raw bytes.
+#[derive(Default)]
+#[non_exhaustive]
 pub struct BytePairTokenizer<'a> {
     /// Every token, in order of id.
     pub tokens: Vec<&'a [u8]>,

@@ -1,7 +1,7 @@
 //! safetensors, names, and Hugging Face folders.
 
 use half::{bf16, f16};
-use wgc_frontends::openai_name;
+use wgc_whisper::openai_name;
 
 use crate::*;
 

@@ -1,6 +1,6 @@
 use wgc_codecs::ggml::{Header, Record, Sizes, TensorType};
-use wgc_frontends::openai_name;
 use wgc_whisper::mel;
+use wgc_whisper::openai_name;
 
 use crate::*;
 
@@ -15,7 +15,8 @@ fn pieces(weights: &Weights, matrices: TensorType) -> Vec<Vec<u8>> {
         let mut data = bytemuck::cast_slice(values).to_vec();
         if tensor_type.is_quantized() {
             data.truncate(tensor_type.byte_len(values.len()));
-            tensor_type.encode(values, &mut data);
+            let scheme = wgc_quantize::Mode::named(tensor_type.name()).unwrap().scheme.unwrap();
+            wgc_quantize::encode_blocks(scheme, values, &mut data);
         }
         let column = name.contains("conv") && shape.len() == 1;
         let shape = shape.iter().copied().chain(column.then_some(1)).collect();

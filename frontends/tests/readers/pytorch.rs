@@ -1,4 +1,4 @@
-use wgc_frontends::openai_name;
+use wgc_whisper::openai_name;
 
 use crate::pickler::*;
 use crate::*;

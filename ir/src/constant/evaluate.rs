@@ -16,7 +16,7 @@ impl Constant {
         self.rows_to_vec(0..self.row_count())
     }
 
-    pub(super) fn rows_to_vec(&self, rows: Range<usize>) -> Result<Vec<f32>> {
+    fn rows_to_vec(&self, rows: Range<usize>) -> Result<Vec<f32>> {
         let mut values = vec![0.0; rows.len() * self.row_len()];
         self.read_rows(rows, &mut values)?;
         Ok(values)
@@ -42,7 +42,7 @@ impl Constant {
         match &*self.expr {
             Expr::Transpose(_) => true,
             Expr::Cast(inner) | Expr::Reshape(inner) => inner.is_transposed(),
-            Expr::Quantize(quantizer, _) => quantizer.weight.is_transposed(),
+            Expr::Derived(derived) => derived.weight.is_transposed(),
             _ => false,
         }
     }
@@ -100,9 +100,16 @@ impl Constant {
                 }
                 self.check_finite(out)?;
             }
-            Expr::Quantize(quantizer, part) => quantizer.read_rows(*part, rows, out)?,
+            Expr::Derived(derived) => derived.how.read_rows(rows, out)?,
         }
         Ok(())
+    }
+
+    /// Like [`read_rows`](Self::read_rows), and a weight that is too large for f16 is an error too.
+    #[doc(hidden)]
+    pub fn read_rows_within_f16(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
+        self.read_rows(rows, out)?;
+        self.check_fits_f16(out)
     }
 
     /// Computes the elements from `start` on, which need not be whole rows.
@@ -147,7 +154,7 @@ impl Constant {
         if peak.is_finite() { Ok(()) } else { Err(self.fault(WeightFault::NotFinite(peak))) }
     }
 
-    pub(super) fn check_fits_f16(&self, values: &[f32]) -> Result<()> {
+    fn check_fits_f16(&self, values: &[f32]) -> Result<()> {
         let peak = kernels::peak(values);
         if peak < F16_OVERFLOW { Ok(()) } else { Err(self.fault(WeightFault::TooLargeForF16(peak))) }
     }

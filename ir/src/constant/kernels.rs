@@ -6,7 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use multiversion::multiversion;
 
 /// Independent partial sums, enough to fill the widest vector unit.
-pub(super) const LANES: usize = 16;
+pub const LANES: usize = 16;
 
 /// Elements that fit the first-level cache several times over.
 const PIECE: usize = 1024;
@@ -92,12 +92,12 @@ const INTEGER_SHIFT: f32 = 12_582_912.0;
 
 /// The low bits of a small number's nearest integer, in two's complement.
 #[inline(always)]
-pub(super) fn small_integer(value: f32) -> u32 {
+pub fn small_integer(value: f32) -> u32 {
     (value + INTEGER_SHIFT).to_bits() & 0xffff
 }
 
 /// The nearest integer to a small number.
 #[inline(always)]
-pub(super) fn nearest(value: f32) -> f32 {
+pub fn nearest(value: f32) -> f32 {
     (value + INTEGER_SHIFT) - INTEGER_SHIFT
 }

@@ -1,16 +1,16 @@
 //! Lazy constants: expressions whose type is known at once, and whose values are computed a block of rows at a time.
 
+mod derived;
 mod evaluate;
 mod kernels;
-mod quantize;
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use kernels::{peak, round_to_f16};
-pub(crate) use quantize::{Part, Quantizer};
-pub use quantize::{Quantized, Scheme};
+use derived::Derived;
+pub use derived::{Derivation, Quantized, Quantizer};
+pub use kernels::{LANES, nearest, peak, round_to_f16, small_integer};
 
 use crate::error::ensure;
 use crate::{DType, Result, TensorType};
@@ -45,7 +45,7 @@ pub(crate) enum Expr {
     Transpose(Constant),
     Scale(Constant, Constant),
     MatVec(Constant, Constant, Option<Constant>),
-    Quantize(Quantizer, Part),
+    Derived(Derived),
 }
 
 /// A leaf with the names that errors give it. It equals only itself.
@@ -200,7 +200,7 @@ impl Constant {
             | Expr::Transpose(inner)
             | Expr::Scale(inner, _)
             | Expr::MatVec(inner, ..) => inner.source(),
-            Expr::Quantize(quantizer, _) => quantizer.weight.source(),
+            Expr::Derived(derived) => derived.weight.source(),
         }
     }
 

@@ -14,4 +14,4 @@ mod parse;
 mod print;
 mod term;
 
-pub use parse::parse;
+pub use parse::{parse, parse_with};

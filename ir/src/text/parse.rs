@@ -1,11 +1,10 @@
 use std::collections::HashMap;
 
 use super::term::{Term, unexpected};
-use crate::constant::{Part, Quantizer};
 use crate::error::ensure;
 use crate::{
     Attention, Binary, Builder, Cache, CachePart, Constant, DType, Encoding, Error, Layout, Mask, Module, Op,
-    Reduction, Result, Scheme, TensorType, Unary, Value,
+    Reduction, Result, Role, TensorType, Unary, Value,
 };
 
 /// Reads the text that a [`Module`] prints as. The text is for tests and may change in any release.
@@ -13,7 +12,20 @@ use crate::{
 /// `weights` gives the constant behind each `weight(name, shape)`. A node's types may be left out, and
 /// lines that start with `#` are comments.
 pub fn parse(text: &str, weights: impl FnMut(&str, &[usize]) -> Option<Constant>) -> Result<Module> {
-    let mut parser = Parser { builder: Builder::new(""), values: HashMap::new(), known: HashMap::new(), weights };
+    parse_with(text, weights, &|_, _, _, _| None)
+}
+
+/// Gives the constant behind `quantize(weight, scheme(size), part)`.
+type Quantize<'a> = dyn Fn(&Constant, &str, Option<usize>, &str) -> Option<Constant> + 'a;
+
+/// Like [`parse`], for a text that may have quantized weights.
+pub fn parse_with(
+    text: &str,
+    weights: impl FnMut(&str, &[usize]) -> Option<Constant>,
+    quantize: &Quantize,
+) -> Result<Module> {
+    let mut parser =
+        Parser { builder: Builder::new(""), values: HashMap::new(), known: HashMap::new(), weights, quantize };
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#')) {
         let parsed = Term::parse_line(line).and_then(|terms| parser.line(&terms));
         parsed.map_err(|error| Error::Malformed(format!("line {number}: {error}")))?;
@@ -21,20 +33,25 @@ pub fn parse(text: &str, weights: impl FnMut(&str, &[usize]) -> Option<Constant>
     parser.builder.finish()
 }
 
-struct Parser<W> {
+struct Parser<'a, W> {
     builder: Builder,
     values: HashMap<String, Value>,
     /// Each weight is asked for once, so that two mentions of it are equal.
     known: HashMap<String, Constant>,
     weights: W,
+    quantize: &'a Quantize<'a>,
 }
 
-impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<W> {
+impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<'_, W> {
     fn line(&mut self, terms: &[Term]) -> Result<()> {
         let Some((keyword, rest)) = terms.split_first() else { return Ok(()) };
         match (keyword.word.as_str(), rest) {
             ("module", [name]) => self.builder.module.name = name.word.clone(),
             ("scope", [name]) => self.builder.set_scope(&name.word),
+            ("scope", [name, role]) => {
+                self.builder.set_scope(&name.word);
+                self.builder.set_role(role.one_of(&Role::ALL)?);
+            }
             ("input", [name, value, _, declared]) => {
                 let input = self.builder.input(&name.word, tensor_type(declared)?);
                 self.values.insert(value.word.clone(), input);
@@ -131,12 +148,11 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<W> {
             ("matvec", [x, vector, bias]) => {
                 self.constant(x)?.matvec(&self.constant(vector)?, Some(&self.constant(bias)?))
             }
-            ("quantize", [x, how, part]) => Quantizer::new(&self.constant(x)?, scheme(how)?)?.part(part.one_of(&[
-                Part::Codes,
-                Part::Scales,
-                Part::ZeroPoints,
-                Part::Palette,
-            ])?),
+            ("quantize", [x, scheme, part]) => {
+                let size = scheme.arguments.first().map(Term::number).transpose()?;
+                let found = (self.quantize)(&self.constant(x)?, &scheme.word, size, &part.word);
+                found.map_or_else(|| unexpected("a part of a scheme that fits the weight", &scheme.word), Ok)
+            }
             (other, _) => unexpected("a constant", other),
         }
     }
@@ -153,15 +169,6 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<W> {
 
 fn tensor_type(term: &Term) -> Result<TensorType> {
     Ok(TensorType::new(term.one_of(&DType::ALL)?, term.dims()))
-}
-
-fn scheme(term: &Term) -> Result<Scheme> {
-    match (term.word.as_str(), &term.arguments[..]) {
-        ("int8", []) => Ok(Scheme::Int8),
-        ("int4", [group]) => Ok(Scheme::Int4(group.number()?)),
-        ("palette", [bits]) => Ok(Scheme::Palette(bits.number()?)),
-        (other, _) => unexpected("a quantization scheme", other),
-    }
 }
 
 fn ops_without_attributes() -> impl Iterator<Item = Op> {

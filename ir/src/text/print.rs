@@ -17,11 +17,12 @@ impl Display for Module {
         for port in &self.inputs {
             writeln!(f, "input {:?}{} :{}", port.name, names(&[port.value]), types(&[port.value]))?;
         }
-        let mut scope = "";
+        let mut place = ("", None);
         for node in &self.nodes {
-            if *node.scope != *scope {
-                scope = &node.scope;
-                writeln!(f, "scope {scope:?}")?;
+            if (&*node.scope, node.role) != place {
+                place = (&node.scope, node.role);
+                let role = node.role.map_or(String::new(), |role| format!(" {}", lowercase(&role)));
+                writeln!(f, "scope {:?}{role}", node.scope)?;
             }
             writeln!(f, " {} = {}{} :{}", names(&node.results), node.op, names(&node.operands), types(&node.results))?;
         }
@@ -87,7 +88,7 @@ impl Display for Constant {
             Expr::Scale(inner, factors) => write!(f, "scale({inner}, {factors})"),
             Expr::MatVec(matrix, vector, None) => write!(f, "matvec({matrix}, {vector})"),
             Expr::MatVec(matrix, vector, Some(bias)) => write!(f, "matvec({matrix}, {vector}, {bias})"),
-            Expr::Quantize(how, part) => write!(f, "quantize({}, {}, {})", how.weight, how.scheme, lowercase(part)),
+            Expr::Derived(derived) => write!(f, "quantize({}, {})", derived.weight, derived.name),
         }
     }
 }

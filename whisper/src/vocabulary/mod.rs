@@ -101,6 +101,14 @@ impl Vocabulary {
         self.assumed
     }
 
+    /// The warning that it [is assumed](Self::is_assumed), if it is.
+    pub fn warning(&self) -> Option<String> {
+        let size = self.tokens.len();
+        self.assumed.then(|| {
+            format!("no tokenizer came with the model, so the standard vocabulary of {size} tokens is assumed")
+        })
+    }
+
     /// The id of the token that is exactly `text`.
     pub fn id(&self, text: impl AsRef<[u8]>) -> Option<usize> {
         self.ids.get(text.as_ref()).copied()

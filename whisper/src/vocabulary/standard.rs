@@ -1,5 +1,7 @@
 //! OpenAI's layout: the ordinary tokens, then the special ones, then the timestamps.
 
+use wgc_codecs::alphabet;
+
 use super::special::{self, END_OF_TEXT, ENGLISH_TOKENS, TIMESTAMPS};
 use super::{Token, TokenKind, Vocabulary};
 use crate::{Error, language};
@@ -74,14 +76,11 @@ fn english_table() -> Vec<Vec<u8>> {
     (0..ENGLISH_TOKENS as u32).map(|id| table.decode_bytes(&[id]).expect("the table has no gaps")).collect()
 }
 
-/// The dependency spells each byte as a letter, and its first 256 tokens are those letters. One in Latin-1 stands
-/// for itself; the others, from U+0100 on, stand for the bytes that are left.
 fn multilingual_table() -> Vec<Vec<u8>> {
-    let spellings = multilingual_spellings();
-    let letters = spellings[..256].concat();
-    let left: Vec<u8> = (0..=255).filter(|&byte| !letters.contains(char::from(byte))).collect();
-    let byte = |letter: char| u8::try_from(letter).unwrap_or_else(|_| left[letter as usize - 256]);
-    spellings.iter().map(|spelling| spelling.chars().map(byte).collect()).collect()
+    multilingual_spellings()
+        .into_iter()
+        .map(|token| alphabet::bytes(token).expect("the table is in GPT-2's alphabet"))
+        .collect()
 }
 
 /// After a header of 12 bytes, each token has its id and its length in LEB128, and then its text.

@@ -1,0 +1,69 @@
+//! Tells what wgc wrote earlier, and may replace, from what is the user's.
+
+use std::fs;
+use std::path::Path;
+
+use wgc_emitters::Files;
+use wgc_whisper::Provenance;
+
+use super::Entry;
+use crate::{Error, Result, side_files};
+
+const VERSION_KEY: &[u8] = b"wgc.version";
+/// Graphs and side files are smaller than this.
+const MAX_TEXT_BYTES: u64 = 16 << 20;
+
+pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path, input: &Provenance) -> Result<()> {
+    let old = |name: &str| read_small(&folder.join(name));
+    let new = |name: &str| files.get(name).filter(|file| file.len() < MAX_TEXT_BYTES)?.to_vec().ok();
+    let has_own_side_files = side_files::are_wgcs(old);
+    let holds_other_model = !has_own_side_files && folder.join("config.json").exists();
+
+    for Entry { name, is_folder, .. } in entries {
+        let path = folder.join(name);
+        if !path.exists() {
+            continue;
+        }
+        let is_side_file = side_files::NAMES.contains(name) && side_files::are_wgcs(new);
+        let is_foreign_graph = || {
+            let records_version = |bytes: Option<Vec<u8>>| bytes.is_some_and(|bytes| version_in(&bytes).is_some());
+            holds_other_model && !records_version(old(name)) && records_version(new(name))
+        };
+        let what = match (path.is_dir(), is_folder) {
+            (false, _) if is_side_file && has_own_side_files => continue,
+            _ if holds_input(&path, input) => "this is the model being compiled, or a part of it",
+            (true, false) => "this is a folder",
+            (false, true) => "this is a file",
+            _ if is_side_file && old(name) != new(name) || is_foreign_graph() => "this belongs to another model",
+            _ => continue,
+        };
+        let path = path.display();
+        return Err(Error::Refused(format!("{path}: {what}, which wgc will not replace. Choose another --out-dir")));
+    }
+    Ok(())
+}
+
+/// Whether `path` is one of the model's files, or a folder above one.
+pub fn holds_input(path: &Path, input: &Provenance) -> bool {
+    // A file lies both where it was named and where its links lead.
+    let files = input.weight_files.iter().chain(&input.side_files);
+    let mut places = files.flat_map(|file| [std::path::absolute(file), file.canonicalize()]).flatten();
+    places.any(|place| place.ancestors().any(|above| same_file::is_same_file(above, path).unwrap_or(false)))
+}
+
+/// The version of wgc that wrote a graph.
+pub(super) fn recorded_version(path: &Path) -> Option<String> {
+    version_in(&read_small(path)?)
+}
+
+fn read_small(path: &Path) -> Option<Vec<u8>> {
+    path.metadata().ok().filter(|about| about.is_file() && about.len() < MAX_TEXT_BYTES)?;
+    fs::read(path).ok()
+}
+
+/// Protobuf, XML and JSON all hold the version as plain text soon after its key.
+fn version_in(bytes: &[u8]) -> Option<String> {
+    let key = bytes.windows(VERSION_KEY.len()).position(|window| window == VERSION_KEY)?;
+    let from_digit = bytes[key..].iter().take(64).skip_while(|byte| !byte.is_ascii_digit());
+    Some(from_digit.take_while(|byte| byte.is_ascii_digit() || **byte == b'.').map(|&byte| char::from(byte)).collect())
+}

@@ -1,0 +1,117 @@
+use wgc_driver::{Planned, Precision, Settings, Signal, Target};
+use wgc_ir::{Constant, DType, Op, Rewriter};
+use wgc_targets::*;
+
+use crate::support::*;
+
+#[test]
+fn every_target_gives_the_references_words_with_every_output_compared() {
+    for target in all() {
+        let model = model_for(&*target);
+        let mut settings = Settings::new("mini");
+        settings.precision = Some(Precision::F32);
+        let verification = verify(&reference(&model), &build(Planned::new(&model, &*target, &settings).unwrap()));
+        let (accuracy, consumer) = (verification.accuracy.unwrap(), target.consumer());
+        assert!(accuracy.steps >= 6 && accuracy.flips == 0.0 && accuracy.kl < 1e-5, "{consumer}: {accuracy:?}");
+        assert!(
+            verification.graphs.iter().all(|graph| graph.name == "cross_kv" || graph.outputs.len() == 1),
+            "{consumer}"
+        );
+        assert_eq!((verification.faults, verification.warnings), (vec![], vec![]), "{consumer}");
+    }
+}
+
+#[test]
+fn a_dropped_bias_is_caught_at_its_layer() {
+    let model = model_for(&CoreMlWhisperKit);
+    let reference = reference(&model);
+    for (scope, layer) in [
+        ("encoder.0.fc2", "encoder.0"),
+        ("encoder.1.fc1", "encoder.1"),
+        ("decoder.1.encoder_attn.out_proj", "decoder.1"),
+    ] {
+        let planned = with_pass(plan(&model, &CoreMlWhisperKit, None), move |module| {
+            module.rewrite(|builder, node, operands| {
+                let is_victim = node.op == Op::Linear && *node.scope == *scope;
+                is_victim.then(|| builder.apply_all(Op::Linear, &operands[..2])).transpose()
+            })
+        });
+        let faults = verify(&reference, &build(planned)).faults;
+        assert!(faults[0].contains(&format!("at {layer},")), "{scope}: {faults:?}");
+    }
+}
+
+#[test]
+fn a_transposed_output_is_caught_at_the_output() {
+    let model = model_for(&OpenVinoWhisperCpp);
+    let planned = with_pass(plan(&model, &OpenVinoWhisperCpp, None), |module| {
+        let mut rewriter = Rewriter::new(module);
+        for node in module.nodes() {
+            let operands = rewriter.enter(node)?;
+            let results = rewriter.apply_all(node.op.clone(), &operands)?;
+            rewriter.set_results(node, &results);
+        }
+        rewriter.keep_taps()?;
+        let output = module.outputs()[0].value;
+        let plain = rewriter.get(output)?;
+        let swapped = rewriter.transpose(plain, &[0, 2, 1])?;
+        let scrambled = rewriter.reshape(swapped, module.type_of(output).shape.clone())?;
+        rewriter.set(output, scrambled);
+        rewriter.finish()
+    });
+    let faults = verify(&reference(&model), &build(planned)).faults;
+    assert!(faults[0].contains("encoder's output_features,"), "{faults:?}");
+}
+
+#[test]
+fn activations_past_f16_are_named_and_pass_in_f32() {
+    let louder = |name: &str, weight: &Constant| {
+        let is_loud = matches!(name, "encoder.layers.1.fc1.weight" | "encoder.layers.1.fc2.weight");
+        weight.scale(&Constant::scalar(if is_loud { 512.0 } else { 1.0 }, DType::F32)).unwrap()
+    };
+    let loud = model_for(&CoreMlWhisperCpp).map_weights(louder).unwrap();
+    let (reference, mut settings) = (reference(&loud), Settings::new("loud"));
+    let faults = |settings: &Settings| {
+        verify(&reference, &build(Planned::new(&loud, &CoreMlWhisperCpp, settings).unwrap())).faults
+    };
+    let fault = faults(&settings).remove(0);
+    assert!(fault.contains("layer encoder.1: encoder.1.fc2") && fault.contains("--precision f32"), "{fault}");
+    settings.precision = Some(Precision::F32);
+    assert_eq!(faults(&settings), [""; 0]);
+}
+
+#[test]
+fn an_overflow_after_the_first_step_is_caught() {
+    let at = |index: usize, number: f32, weight: &Constant| {
+        let mut values = weight.to_vec().unwrap();
+        values[index] = number;
+        Constant::literal(DType::F32, weight.shape(), values).unwrap()
+    };
+    let late = model_for(&CoreMlWhisperKit).map_weights(|name, weight| match name {
+        "decoder.embed_positions.weight" => at(5 * weight.row_len(), 65504.0, weight),
+        "decoder.layers.1.fc2.bias" => at(0, 200.0, weight),
+        _ => weight.clone(),
+    });
+    let late = late.unwrap();
+    let faults = verify(&reference(&late), &build(plan(&late, &CoreMlWhisperKit, None))).faults;
+    assert!(faults[0].contains("overflows first in layer decoder."), "{faults:?}");
+}
+
+#[test]
+fn a_decoder_with_the_first_releases_signals_runs_for_one_step() {
+    for target in [&OnnxOptimum as &dyn Target, &MiGraphXWhisperMgx, &CoreMlWhisperKit, &OpenVinoGenAi] {
+        let model = model_for(target);
+        let mut planned = plan(&model, target, None);
+        for graph in planned.plan.graphs_mut() {
+            graph.signals.retain(|_, signal| !matches!(signal, Signal::Past(_) | Signal::PastRows(_)));
+            graph.signals.values_mut().for_each(|signal| match *signal {
+                Signal::Positions => *signal = Signal::FirstThen(0.0, 0.0),
+                Signal::Slots { at, after, .. } => *signal = Signal::FirstThen(at, after),
+                _ => {}
+            });
+        }
+        let verification = verify(&reference(&model), &build(planned));
+        assert!(verification.warnings[0].contains("one step only") && verification.accuracy.is_some());
+        assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
+    }
+}

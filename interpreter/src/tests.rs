@@ -1,0 +1,71 @@
+use super::*;
+
+/// Adds twice the audio, which is cached, to each row so far.
+fn listener() -> Module {
+    use wgc_ir::{Binary, Builder, Cache, CachePart, DType, Dim, Op, TensorType};
+    let mut builder = Builder::new("listener");
+    let [audio, row] = ["audio", "row"].map(|name| builder.input(name, TensorType::new(DType::F32, [1, 1, 2])));
+    let at = builder.input("at", TensorType::new(DType::I32, [1]));
+    let doubled = builder.binary_scalar(Binary::Mul, audio, 2.0).unwrap();
+    let heard = builder.apply(Op::Cache(Cache::new(0, CachePart::Key, 1, None)), &[doubled]).unwrap();
+    let grown = Some(Dim::symbol("past") + &1.into());
+    let rows = builder.apply(Op::Cache(Cache::new(0, CachePart::Key, 1, grown)), &[row, at]).unwrap();
+    let sums = builder.binary(Binary::Add, rows, heard).unwrap();
+    builder.output("sums", sums);
+    builder.finish().unwrap()
+}
+
+fn inputs(audio: f32, row: f32, at: f32) -> Vec<Tensor> {
+    vec![Tensor::from_fn(&[1, 1, 2], |_| audio), Tensor::from_fn(&[1, 1, 2], |_| row), Tensor::from_fn(&[1], |_| at)]
+}
+
+#[test]
+fn each_clip_gets_its_own_result() {
+    let module = listener();
+    for mut interpreter in [Interpreter::new(&module), Interpreter::new(&module).keeping_weights()] {
+        let mut run = |inputs: Vec<Tensor>| interpreter.run(&inputs).unwrap()[0].values().to_vec();
+        assert_eq!(run(inputs(10.0, 1.0, 0.0)), [21.0; 2]);
+        assert_eq!(run(inputs(10.0, 2.0, 1.0)), [21.0, 21.0, 22.0, 22.0]);
+        assert_eq!(run(inputs(50.0, 3.0, 0.0)), [103.0; 2]);
+    }
+}
+
+#[test]
+fn a_clone_goes_its_own_way_and_steady_work_is_done_once() {
+    let mut session = Session::new(Arc::new(Program::new(listener(), &Options::default()).unwrap()));
+    let mut products = 0;
+    let mut count = |node: &Node, _: &[Tensor]| products += usize::from(node.op.name() == "mul");
+    session.run(inputs(10.0, 1.0, 0.0), &mut count).unwrap();
+    for row in [2.0, 3.0] {
+        let sums = session.clone().run(inputs(10.0, row, 1.0), &mut count).unwrap();
+        assert_eq!(sums[0].values(), [21.0, 21.0, 20.0 + row, 20.0 + row]);
+    }
+    assert_eq!(products, 1);
+}
+
+#[test]
+fn thin_products_and_narrow_weights_give_the_plain_sums() {
+    use wgc_ir::{Builder, Constant, DType, Op, TensorType};
+    let (outputs, width) = (7, 37);
+    for (rows, step) in [(1, 0.25), (5, 0.25), (5, 0.1), (thin::MAX_ROWS + 1, 0.25)] {
+        let weights = Tensor::from_fn(&[outputs, width], |index| (index % 11) as f32 * step - 1.0);
+        let x = Tensor::from_fn(&[rows, width], |index| (index % 5) as f32);
+        let mut builder = Builder::new("product");
+        let input = builder.input("x", TensorType::new(DType::F32, [rows, width]));
+        let matrix =
+            builder.constant(Constant::literal(DType::F32, weights.shape(), weights.values().to_vec()).unwrap());
+        let bias = builder
+            .constant(Constant::literal(DType::F32, &[outputs], (0..outputs).map(|index| index as f32)).unwrap());
+        let y = builder.apply(Op::Linear, &[input, matrix, bias]).unwrap();
+        builder.output("y", y);
+        let module = builder.finish().unwrap();
+        let expected = Tensor::from_fn(&[rows, outputs], |index| {
+            let (x, weights) =
+                (&x.values()[index / outputs * width..][..width], &weights.values()[index % outputs * width..]);
+            x.iter().zip(weights).map(|(x, weight)| x * weight).sum::<f32>() + (index % outputs) as f32
+        });
+        for mut interpreter in [Interpreter::new(&module), Interpreter::new(&module).keeping_weights()] {
+            assert!(interpreter.run(std::slice::from_ref(&x)).unwrap()[0].relative_error(&expected) < 1e-6);
+        }
+    }
+}

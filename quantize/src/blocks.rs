@@ -1,0 +1,78 @@
+//! ggml's blocks, rounded exactly as `whisper-quantize` rounds them.
+
+use std::array::from_fn;
+
+use multiversion::multiversion;
+use wgc_codecs::ggml::blocks::{LEN, pack, pack_q8};
+use wgc_ir::small_integer;
+
+use crate::Scheme;
+
+/// Fills `out` with the blocks of some finite numbers within the range of f16.
+///
+/// # Panics
+/// If the scheme is not one of ggml's, or the lengths disagree.
+pub fn encode_blocks(scheme: Scheme, values: &[f32], out: &mut [u8]) {
+    assert!(scheme.ggml_type().is_some_and(|stored| stored.byte_len(values.len()) == out.len()));
+    match scheme {
+        Scheme::Q4_0 => encode::<4, false, 18>(values, out),
+        Scheme::Q4_1 => encode::<4, true, 20>(values, out),
+        Scheme::Q5_0 => encode::<5, false, 22>(values, out),
+        Scheme::Q5_1 => encode::<5, true, 24>(values, out),
+        _ => encode_q8(values, out),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon"))]
+fn encode<const BITS: u32, const AFFINE: bool, const BYTES: usize>(values: &[f32], out: &mut [u8]) {
+    let (middle, top) = ((1 << (BITS - 1)) as f32, (1_u32 << BITS) - 1);
+    for (values, block) in values.as_chunks::<LEN>().0.iter().zip(out.as_chunks_mut::<BYTES>().0) {
+        let (lowest, highest) = bounds(values);
+        let (scale, minimum, zero) = if AFFINE {
+            ((highest - lowest) / top as f32, lowest, 0.0)
+        } else {
+            // There is one more code below zero than above it, so the extreme value takes code 0 whatever its sign.
+            (extreme(values, lowest, highest) / -middle, 0.0, middle)
+        };
+        let (inverse, mut codes) = (reciprocal(scale), [0; LEN]);
+        for (code, value) in codes.iter_mut().zip(values) {
+            *code = small_integer(((value - minimum) * inverse + (zero + 0.5)).floor()).min(top);
+        }
+        pack::<BITS, AFFINE, BYTES>(scale, minimum, &codes, block);
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon"))]
+fn encode_q8(values: &[f32], out: &mut [u8]) {
+    for (values, block) in values.as_chunks::<LEN>().0.iter().zip(out.as_chunks_mut().0) {
+        let (lowest, highest) = bounds(values);
+        let scale = highest.abs().max(lowest.abs()) / 127.0;
+        let inverse = reciprocal(scale);
+        pack_q8(scale, &from_fn(|i| small_integer((values[i] * inverse).round())), block);
+    }
+}
+
+/// The lowest and the highest value. They are compared as integers, which vectorizes.
+#[inline(always)]
+fn bounds(values: &[f32; LEN]) -> (f32, f32) {
+    // Its own inverse: it reverses the order of the negative numbers.
+    let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let keys = values.iter().map(|value| ordered(value.to_bits().cast_signed()));
+    let number = |key| f32::from_bits(ordered(key).cast_unsigned());
+    (number(keys.clone().fold(i32::MAX, i32::min)), number(keys.fold(i32::MIN, i32::max)))
+}
+
+/// The first value of the largest magnitude.
+#[inline(always)]
+fn extreme(values: &[f32; LEN], lowest: f32, highest: f32) -> f32 {
+    if highest == -lowest {
+        return values.iter().copied().find(|value| value.abs() == highest).unwrap_or(highest);
+    }
+    std::hint::select_unpredictable(highest > -lowest, highest, lowest)
+}
+
+/// Zero for a scale too small to divide by, which f16 cannot hold anyway.
+#[inline(always)]
+fn reciprocal(scale: f32) -> f32 {
+    if scale.abs() < f32::MIN_POSITIVE { 0.0 } else { scale.recip() }
+}

@@ -1,0 +1,77 @@
+//! What each scheme stores, and how often it reads its weight to do so.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use wgc_ir::{Constant, Leaf, LeafError};
+use wgc_quantize::{Scheme, encode_blocks};
+
+const LEN: usize = 512;
+const BLOCKS: [Scheme; 5] = [Scheme::Q8_0, Scheme::Q5_0, Scheme::Q5_1, Scheme::Q4_0, Scheme::Q4_1];
+
+fn noise(count: usize) -> impl Iterator<Item = u8> {
+    (0..count).map(|i| ((i * i * 31 + i * 7 + 3) % 251) as u8)
+}
+
+fn encode(scheme: Scheme, values: &[f32]) -> Vec<u8> {
+    let mut bytes = vec![0; scheme.ggml_type().unwrap().byte_len(values.len())];
+    encode_blocks(scheme, values, &mut bytes);
+    bytes
+}
+
+fn round_trip(scheme: Scheme, values: &[f32]) -> Vec<f32> {
+    let mut decoded = vec![0.0; values.len()];
+    scheme.ggml_type().unwrap().decode(&encode(scheme, values), &mut decoded);
+    decoded
+}
+
+/// Counts the rows that are read of it.
+struct Counted(Arc<AtomicUsize>);
+
+impl Leaf for Counted {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
+        self.0.fetch_add(rows.len(), Ordering::Relaxed);
+        out.iter_mut().zip(noise(rows.end * 64).skip(rows.start * 64)).for_each(|(out, byte)| *out = byte.into());
+        Ok(())
+    }
+}
+
+#[test]
+fn all_parts_of_a_weight_share_one_search_in_any_order() {
+    for (scheme, passes) in [(Scheme::Int8, 1), (Scheme::Int4(32), 1), (Scheme::Palette(4), 2)] {
+        let reads = Arc::new(AtomicUsize::new(0));
+        let quantized = Constant::lazy("file", "w", &[10, 64], Counted(reads.clone())).quantize(scheme).unwrap();
+        let parts: Vec<_> = quantized.operands.into_iter().chain(quantized.row_scales).collect();
+        let forwards: Vec<_> = parts.iter().map(|part| part.to_vec().unwrap()).collect();
+        assert_eq!(reads.load(Ordering::Relaxed), passes * 10, "{scheme}");
+        assert!(parts.iter().rev().map(|part| part.to_vec().unwrap()).eq(forwards.into_iter().rev()), "{scheme}");
+    }
+}
+
+/// The hashes are those of the output of `quantize_row_*_ref` in ggml 0.9.5.
+#[test]
+fn encoders_agree_with_ggml() {
+    let mut values: Vec<f32> = noise(LEN).map(|byte| (f32::from(byte) - 125.0) / 97.0).collect();
+    values[..32].fill(0.0);
+    let hash =
+        |kind| encode(kind, &values).iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    assert_eq!(BLOCKS.map(hash), [1948452215, 1581799763, 4216285503, 2554560172, 1133772900]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_round_trip_is_within_one_step(units in prop::collection::vec(-1.0_f32..1.0, LEN), exponent in -140..16) {
+        let peak = 2_f64.powi(exponent) as f32;
+        let values: Vec<f32> = units.iter().map(|unit| unit * peak).collect();
+        for (scheme, steps) in BLOCKS.into_iter().zip([127.0, 15.0, 15.0, 7.5, 7.5]) {
+            let decoded = round_trip(scheme, &values);
+            // Below f16's range the scale itself is lost.
+            prop_assert!(values.iter().zip(decoded).all(|(value, back)| (value - back).abs() <= peak / steps + 4e-6));
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Completes the command line's arguments with what the plug-ins declare, and parses it.
+
+use std::ffi::{OsStr, OsString};
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
+
+use super::arguments::{Cli, Command};
+use super::plugins::{Plugins, distinct};
+use crate::{Target, TargetOption};
+
+/// Starts the id of each argument that a target added.
+const OWN: &str = "own:";
+
+pub(super) fn new(plugins: &Plugins) -> clap::Command {
+    let values = |of: fn(&dyn Target) -> Vec<&str>, more: &[&str]| {
+        let all = plugins.targets().flat_map(of).chain(more.iter().copied());
+        PossibleValuesParser::new(distinct(all).into_iter().map(String::from))
+    };
+    let more_inputs: String =
+        plugins.frontends.iter().map(|frontend| format!(", or {}", frontend.description())).collect();
+    Cli::command().mut_subcommands(|command| {
+        let command = command.mut_args(|argument| match argument.get_id().as_str() {
+            "formats" => argument.value_parser(values(|target| vec![target.format()], &[])),
+            "consumers" => argument.value_parser(values(|target| vec![target.consumer()], &[])),
+            "quantize" => argument.value_parser(values(|target| target.quantizations().to_vec(), &["True", "False"])),
+            "model" => {
+                let help = format!("{}{more_inputs}", argument.get_help().map(ToString::to_string).unwrap_or_default());
+                argument.help(help)
+            }
+            _ => argument,
+        });
+        plugins
+            .targets()
+            .flat_map(Target::options)
+            .fold(command, |command, option| with_option(command, &option, plugins))
+    })
+}
+
+fn with_option(command: clap::Command, option: &TargetOption, plugins: &Plugins) -> clap::Command {
+    let has = |name: &str| command.get_arguments().any(|argument| argument.get_long() == Some(name));
+    if !has("format") || has(option.name) {
+        return command;
+    }
+    let owners = plugins.formats_with(|target| target.options().iter().any(|own| own.name == option.name));
+    let argument = Arg::new(format!("{OWN}{}", option.name)).long(option.name).help_heading("Target");
+    let argument = argument.help(format!("{} [for {}]", option.help, owners.join(", ")));
+    command.arg(match option.value_name {
+        Some(value_name) => argument.value_name(value_name),
+        None => argument.action(ArgAction::SetTrue),
+    })
+}
+
+/// The command that this process's arguments ask for.
+pub(super) fn parse(definition: &mut clap::Command) -> Result<Command, clap::Error> {
+    let matches = definition.try_get_matches_from_mut(from_environment())?;
+    let mut command = Cli::from_arg_matches(&matches)?.command;
+    let Some(((_, given), targets)) = matches.subcommand().zip(command.targets_mut()) else { return Ok(command) };
+    for id in given.ids() {
+        if let Some((name, value)) = id.as_str().strip_prefix(OWN).zip(typed(given, id.as_str()).pop()) {
+            targets.options.insert(name.into(), value);
+        }
+    }
+    if let Command::Compare(arguments) = &mut command {
+        arguments.compile_command = compile_command(definition, given);
+    }
+    Ok(command)
+}
+
+/// The values that the user gave an argument.
+fn typed(matches: &ArgMatches, id: &str) -> Vec<String> {
+    let values =
+        matches.try_get_raw(id).ok().flatten().filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
+    values.into_iter().flatten().map(|value| value.to_string_lossy().into()).collect()
+}
+
+/// The words of the `compile` command that has the same model and target options, less `--quantize`.
+fn compile_command(definition: &clap::Command, given: &ArgMatches) -> Vec<String> {
+    let mut words = vec![definition.get_bin_name().unwrap_or("wgc").into(), "compile".into()];
+    let arguments = definition.find_subcommand("compile").into_iter().flat_map(clap::Command::get_arguments);
+    let carries_over = |argument: &&Arg| {
+        argument.is_positional()
+            || matches!(argument.get_help_heading(), Some("Model" | "Target")) && argument.get_id() != "quantize"
+    };
+    for argument in arguments.filter(carries_over) {
+        for value in typed(given, argument.get_id().as_str()) {
+            let long = format!("--{}", argument.get_long().unwrap_or("model"));
+            match argument.get_short() {
+                _ if !argument.get_action().takes_values() => words.push(long),
+                _ if value.starts_with('-') => words.push(format!("{long}={value}")),
+                _ if argument.is_positional() => words.push(value),
+                short => words.extend([short.map_or(long, |short| format!("-{short}")), value]),
+            }
+        }
+    }
+    words
+}
+
+/// The process's arguments. `--encoder-only` takes the next word only if that is a boolean, so that MODEL may follow it.
+fn from_environment() -> Vec<OsString> {
+    let is_boolean = |word: &OsStr| BoolishValueParser::new().parse_ref(&clap::Command::new(""), None, word).is_ok();
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    for index in 1..words.len() {
+        if words[index - 1] == "--encoder-only" && !is_boolean(&words[index]) {
+            words[index - 1].push("=true");
+        }
+    }
+    words
+}

@@ -1,0 +1,44 @@
+use std::fmt;
+
+use crate::{Error, ErrorKind};
+
+/// Why a command ends without success.
+pub(super) enum Failure {
+    Input(String),
+    Usage(String),
+    /// A check failed, and the result says so.
+    Reported,
+    Interrupted,
+}
+
+pub(super) type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Input(_) | Self::Reported => 1,
+            Self::Usage(_) => 2,
+            Self::Interrupted => 130,
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Settings => Self::Usage(error.to_string()),
+            ErrorKind::Interrupted => Self::Interrupted,
+            _ => Self::Input(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(message) | Self::Usage(message) => f.write_str(message),
+            Self::Reported => f.write_str("a check failed"),
+            Self::Interrupted => Error::Interrupted.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Core ML for whisper.cpp and for the original whisper.coreml script.
+
+use wgc_api::emit::CoreMl;
+use wgc_api::ir::{Constant, DType, Layout, shape};
+use wgc_api::whisper::Decoding;
+use wgc_api::{
+    Checkpoint, Error, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption,
+};
+
+use crate::whisper_cpp;
+
+pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "palette6", "palette4"];
+
+/// Core ML models default to f16, folded and laid out for the Neural Engine.
+pub(crate) fn new_plan(settings: &Settings, usage: &str) -> Plan {
+    let mut recipe = Recipe::new(settings, Precision::F16, true);
+    recipe.optimize_ane = settings.optimize_ane.unwrap_or(true);
+    let mut plan = Plan::new(recipe, usage);
+    if plan.recipe.precision == Precision::F32 {
+        plan.warnings.push("the Neural Engine runs only f16, so this model will use the GPU or the CPU".into());
+    }
+    plan
+}
+
+pub(crate) fn emitter(settings: &Settings) -> CoreMl {
+    CoreMl::default().compiled_only(settings.compiled_only)
+}
+
+pub(crate) fn options() -> Vec<TargetOption> {
+    ["optimize-ane", "compiled-only"].map(TargetOption::built_in).into()
+}
+
+/// The scripts' decoder. It has no cache and no position, so it scores only what follows the first token.
+fn first_token_decoder(checkpoint: &Checkpoint, stem: &str, layout: Layout) -> Result<Graph> {
+    let mut signature = Signature::new("decoder", checkpoint, 1);
+    let tokens = signature.take("token_data", DType::I32, shape![1, 1], Signal::Tokens)?;
+    let audio = signature.audio("audio_data", DType::F32, layout)?;
+    let positions = signature.constant(Constant::literal(DType::I32, &[1], [0.0])?);
+    let decoded = checkpoint.decode(&mut signature, &Decoding::new(tokens, positions, audio))?;
+    signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    signature.finish(stem)
+}
+
+/// `-o coreml --for whisper.cpp`
+pub struct CoreMlWhisperCpp;
+
+impl Target for CoreMlWhisperCpp {
+    fn format(&self) -> &str {
+        "coreml"
+    }
+
+    fn consumer(&self) -> &str {
+        "whisper.cpp"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        QUANTIZATIONS
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        options()
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        let (name, model) = (&settings.name, whisper_cpp::model_stem(settings));
+        let bundle = |half| format!("{}-{half}", whisper_cpp::without_quantization(&model));
+        let usage = format!(
+            "Build whisper.cpp with -DWHISPER_COREML=1, keep {}.mlmodelc beside {model}.bin (-o ggml writes one), and run:\n  {}",
+            bundle("encoder"),
+            whisper_cpp::command(checkpoint, settings, &model)
+        );
+        let mut plan = new_plan(settings, &usage);
+        plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
+        // whisper.cpp copies the output's bytes without looking at their type or layout.
+        let encoder = Graph::encoder(checkpoint, &format!("coreml-encoder-{name}"), ["logmel_data", "output"], 1)?;
+        plan.add(emitter(settings).bundle_stem(&bundle("encoder")), [encoder]);
+        if !settings.encoder_only {
+            let decoder = first_token_decoder(checkpoint, &format!("coreml-decoder-{name}"), Layout::Rows)?;
+            plan.add(emitter(settings).bundle_stem(&bundle("decoder")), [decoder]);
+        }
+        Ok(plan)
+    }
+}
+
+/// `-o coreml --for whisper.coreml`
+pub struct CoreMlWhisperCoreMl;
+
+impl Target for CoreMlWhisperCoreMl {
+    fn format(&self) -> &str {
+        "coreml"
+    }
+
+    fn consumer(&self) -> &str {
+        "whisper.coreml"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        QUANTIZATIONS
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        options()
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        if settings.audio_ctx.is_some() {
+            return Err(Error::Refused(
+                "whisper.coreml's signature has a fixed 30-second window, so it cannot use --audio-ctx. \
+                 Use --for whisper.cpp or --for whisperkit"
+                    .into(),
+            ));
+        }
+        let usage =
+            "Add the .mlpackage files to an Xcode project, or open the .mlmodelc ones with MLModel(contentsOf:).";
+        let mut plan = new_plan(settings, usage);
+        let ports = [("logmel_data", Layout::Rows), ("output", Layout::ChannelsFirst)];
+        plan.add(emitter(settings), [Graph::encoder_with(checkpoint, "encoderANE", ports, DType::F32, 1)?]);
+        if !settings.encoder_only {
+            plan.add(emitter(settings), [first_token_decoder(checkpoint, "decoderANE", Layout::ChannelsFirst)?]);
+        }
+        Ok(plan)
+    }
+}

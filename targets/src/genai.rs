@@ -1,0 +1,82 @@
+//! OpenVINO for GenAI's `WhisperPipeline`: the encoder, a stateful decoder, and the tokenizer as two more models.
+
+use wgc_api::emit::{BytePairTokenizer, Files, OpenVino};
+use wgc_api::ir::{DType, Dim, Layout, shape};
+use wgc_api::whisper::{Decoding, Prompt, Task, Token, Vocabulary};
+use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target};
+
+use crate::{openvino, require_whole_seconds};
+
+/// `-o openvino --for genai`
+pub struct OpenVinoGenAi;
+
+impl Target for OpenVinoGenAi {
+    fn format(&self) -> &str {
+        "openvino"
+    }
+
+    fn consumer(&self) -> &str {
+        "genai"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        openvino::QUANTIZATIONS
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        require_whole_seconds("OpenVINO GenAI", settings)?;
+        let mut plan = Plan::new(openvino::recipe(settings), &usage(checkpoint.prompt()));
+        // With the second, the pipeline takes the decoder for one without state.
+        plan.rivals = ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
+        // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
+        let ports = ["input_features", "last_hidden_state"];
+        plan.add(
+            OpenVino::stateful(),
+            [Graph::encoder(checkpoint, "openvino_encoder_model", ports, Dim::symbol("batch"))?],
+        );
+        if !settings.encoder_only {
+            plan.add(OpenVino::stateful(), [decoder(checkpoint)?]);
+            add_tokenizers(checkpoint.vocabulary()?, &mut plan.files);
+            plan.add_side_files(checkpoint)?;
+        }
+        Ok(plan)
+    }
+}
+
+/// The pipeline reads neither the language nor the task from the configs.
+fn usage(prompt: &Prompt) -> String {
+    let mut arguments = String::from("samples");
+    arguments.extend(prompt.language.as_ref().map(|code| format!(", language=\"<|{code}|>\"")));
+    arguments.extend((prompt.task == Task::Translate).then_some(", task=\"translate\""));
+    format!(
+        "In Python, with CPU, GPU or NPU as the device and 16 kHz samples:\n  \
+         openvino_genai.WhisperPipeline(folder, \"CPU\").generate({arguments})"
+    )
+}
+
+fn decoder(checkpoint: &Checkpoint) -> Result<Graph> {
+    let [batch, fresh, past, frames] = ["batch", "sequence", "past", "frames"].map(Dim::symbol);
+    let mut signature = Signature::new("decoder", checkpoint, &batch);
+    let tokens = signature.take("input_ids", DType::I64, shape![&batch, &fresh], Signal::Tokens)?;
+    let audio_shape = shape![batch, frames, checkpoint.dimensions().width];
+    let audio = signature.take("encoder_hidden_states", DType::F32, audio_shape, Signal::Audio(Layout::Rows))?;
+    let positions = signature.take("cache_position", DType::I64, shape![&fresh], Signal::Positions)?;
+    let mut run = Decoding::new(tokens, positions, audio);
+    run.cache_length = Some(past + &fresh);
+    let decoded = checkpoint.decode(&mut signature, &run)?;
+    signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    signature.finish("openvino_decoder_model")
+}
+
+fn add_tokenizers(vocabulary: &Vocabulary, files: &mut Files) {
+    let ids = |keep: fn(&Token) -> bool| {
+        vocabulary.tokens().iter().zip(0..).filter(|(token, _)| keep(token)).map(|(_, id)| id).collect()
+    };
+    let mut tokenizer = BytePairTokenizer::default();
+    tokenizer.tokens = vocabulary.tokens().iter().map(|token| &token.bytes[..]).collect();
+    tokenizer.merges = vocabulary.merges().iter().map(|(left, right)| (&left[..], &right[..])).collect();
+    (tokenizer.added, tokenizer.special) = (ids(Token::is_added), ids(Token::is_special));
+    tokenizer.end_of_text = vocabulary.special().end_of_text as u32;
+    tokenizer.emit_encoder("openvino_tokenizer", files);
+    tokenizer.emit_decoder("openvino_detokenizer", files);
+}

@@ -1,0 +1,53 @@
+//! The targets that wgc ships. This crate sees only what a plug-in sees.
+
+mod coreml;
+mod genai;
+mod ggml;
+mod migraphx;
+mod openvino;
+mod optimum;
+mod whisper_cpp;
+mod whisperkit;
+
+use wgc_api::{Checkpoint, Error, Result, Settings, Target};
+
+pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
+pub use genai::OpenVinoGenAi;
+pub use ggml::GgmlWhisperCpp;
+pub use migraphx::{MiGraphXAmdExample, MiGraphXWhisperMgx};
+pub use openvino::OpenVinoWhisperCpp;
+pub use optimum::OnnxOptimum;
+pub use whisperkit::CoreMlWhisperKit;
+
+/// Every built-in target. The first of each format is that format's default.
+pub fn all() -> Vec<Box<dyn Target>> {
+    vec![
+        Box::new(CoreMlWhisperCpp),
+        Box::new(CoreMlWhisperCoreMl),
+        Box::new(CoreMlWhisperKit),
+        Box::new(OpenVinoWhisperCpp),
+        Box::new(OpenVinoGenAi),
+        Box::new(MiGraphXWhisperMgx),
+        Box::new(MiGraphXAmdExample),
+        Box::new(OnnxOptimum),
+        Box::new(GgmlWhisperCpp),
+    ]
+}
+
+/// Hugging Face's feature extractor counts its window in whole seconds.
+fn require_whole_seconds(consumer: &str, settings: &Settings) -> Result<()> {
+    const POSITIONS_PER_SECOND: usize = 50;
+    match settings.audio_ctx {
+        Some(positions) if positions % POSITIONS_PER_SECOND != 0 => Err(Error::Refused(format!(
+            "{consumer} counts its window in whole seconds, so --audio-ctx must be a multiple of {POSITIONS_PER_SECOND}, \
+             such as {}",
+            positions.next_multiple_of(POSITIONS_PER_SECOND)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The longest text that the decoder takes.
+fn text_positions(checkpoint: &Checkpoint) -> usize {
+    checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.positions)
+}

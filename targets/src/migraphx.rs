@@ -1,0 +1,151 @@
+//! ONNX with static shapes for MIGraphX: the scripts' two models, and two more that decode with a cache.
+
+use wgc_api::emit::Onnx;
+use wgc_api::ir::{Binary, Cache, CachePart, DType, Layout, Mask, Op, shape};
+use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::whisper::{Decoding, Prompt};
+use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target};
+
+use crate::{optimum, text_positions};
+
+const AUDIO: &str = "encoder_hidden_states";
+const ASR_PY: &str =
+    "\nAMD's asr.py has tiny.en's tokenizer, token ids and shapes built in. Edit them for any other model.";
+
+/// `-o migraphx --for whisper-mgx`
+pub struct MiGraphXWhisperMgx;
+
+/// `-o migraphx --for amd-example`, which differs only in the names of two inputs.
+pub struct MiGraphXAmdExample;
+
+macro_rules! target {
+    ($target:ty, $consumer:literal, $input_prefix:literal, $advice:expr) => {
+        impl Target for $target {
+            fn format(&self) -> &str {
+                "migraphx"
+            }
+
+            fn consumer(&self) -> &str {
+                $consumer
+            }
+
+            fn quantizations(&self) -> &[&str] {
+                optimum::QUANTIZATIONS
+            }
+
+            fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+                plan(checkpoint, settings, $input_prefix, $advice)
+            }
+        }
+    };
+}
+
+target!(MiGraphXWhisperMgx, "whisper-mgx", "decoder_", "");
+target!(MiGraphXAmdExample, "amd-example", "", ASR_PY);
+
+fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str, advice: &str) -> Result<Plan> {
+    let usage = "Keep the files together. Shapes are static, so each model loads as it is:\n  \
+                 model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
+                 cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";
+    let mut plan = Plan::new(optimum::recipe(settings), usage);
+    plan.usage += advice;
+    if settings.quantization.as_deref() == Some("int4") {
+        plan.usage += "\nFor int4, use ROCm 6.4 or later.";
+    }
+    if let (prompt, false) = (checkpoint.prompt(), settings.encoder_only)
+        && *prompt != Prompt::default()
+        && let Ok(vocabulary) = checkpoint.vocabulary()
+    {
+        let special = vocabulary.special();
+        let ids = special.prompt_for(special.language(prompt.language.as_deref().unwrap_or("en")), prompt.task);
+        plan.usage += &format!("\nStart each text with the tokens {ids:?}.");
+    }
+    // Both consumers prefer a cached .mxr to the ONNX file, and an older graph would misread the new weights.
+    plan.rivals = [".mxr", "decoder_model.onnx", "cross_kv.onnx", "decoder_step.onnx"].map(String::from).into();
+    let mut graphs = vec![Graph::encoder(checkpoint, "encoder_model", ["input_features", "last_hidden_state"], 1)?];
+    if !settings.encoder_only {
+        let dtype = plan.recipe.precision.dtype();
+        graphs.extend([
+            masked_decoder(checkpoint, input_prefix)?,
+            cross_kv(checkpoint, dtype)?,
+            step(checkpoint, dtype)?,
+        ]);
+    }
+    plan.add(Onnx::new("weights.onnx_data"), graphs);
+    Ok(plan)
+}
+
+/// Every position at once, padded and masked.
+fn masked_decoder(checkpoint: &Checkpoint, prefix: &str) -> Result<Graph> {
+    let slots = text_positions(checkpoint);
+    let mut signature = Signature::new("decoder", checkpoint, 1);
+    let tokens = signature.take(&format!("{prefix}input_ids"), DType::I64, shape![1, slots], Signal::Tokens)?;
+    let used = signature.take(
+        &format!("{prefix}attention_mask"),
+        DType::I64,
+        shape![1, slots],
+        Signal::Slots { before: 1.0, at: 1.0, after: 0.0 },
+    )?;
+    let audio = signature.audio(AUDIO, DType::F32, Layout::Rows)?;
+
+    signature.set_scope("decoder.mask");
+    let positions = signature.apply(Op::Range { start: 0.into(), length: slots.into(), dtype: DType::I64 }, &[])?;
+    let column = signature.reshape(positions, shape![slots, 1])?;
+    let is_earlier = signature.binary(Binary::LessEqual, positions, column)?;
+    let is_padding = signature.binary_scalar(Binary::Equal, used, 0.0)?;
+    let (visible, hidden) = (signature.scalar(0.0, DType::F32), signature.scalar(Mask::HIDDEN, DType::F32));
+    let padding = signature.apply(Op::Select, &[is_padding, hidden, visible])?;
+    let mut run = Decoding::new(tokens, positions, audio);
+    run.mask = Some(signature.apply(Op::Select, &[is_earlier, padding, hidden])?);
+
+    let decoded = checkpoint.decode(&mut signature, &run)?;
+    signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    signature.finish("decoder_model")
+}
+
+/// The name and layout of one layer's keys or values of the audio.
+fn cross_port(part: CachePart, layer: usize) -> (String, CacheLayout) {
+    (
+        format!("cross_{part}.{layer}"),
+        if part == CachePart::Key { CacheLayout::TransposedHeads } else { CacheLayout::Heads },
+    )
+}
+
+fn cross_kv(checkpoint: &Checkpoint, dtype: DType) -> Result<Graph> {
+    let heads = checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.heads);
+    let mut signature = Signature::new("cross_kv", checkpoint, 1);
+    let audio = signature.audio(AUDIO, DType::F32, Layout::Rows)?;
+    for (layer, pair) in checkpoint.cross_keys_and_values(&mut signature, audio)?.into_iter().enumerate() {
+        signature.set_scope(&format!("decoder.{layer}.encoder_attn"));
+        for (part, rows) in [CachePart::Key, CachePart::Value].into_iter().zip(pair) {
+            let (name, layout) = cross_port(part, layer);
+            let stored = layout.store(&mut signature, rows, heads)?;
+            let stored = signature.cast(stored, dtype)?;
+            signature.output(&name, stored);
+        }
+    }
+    signature.finish("cross_kv")
+}
+
+fn step(checkpoint: &Checkpoint, dtype: DType) -> Result<Graph> {
+    let mut signature = Signature::new("decoder_step", checkpoint, 1);
+    let token = signature.take("token", DType::I32, shape![1, 1], Signal::Tokens)?;
+    let position = signature.take("position", DType::I32, shape![1], Signal::Positions)?;
+    let mut run = Decoding::new(token, position, signature.audio(AUDIO, DType::F32, Layout::Rows)?);
+    run.cache_length = Some(text_positions(checkpoint).into());
+    let decoded = checkpoint.decode(&mut signature, &run)?;
+    let logits = signature.reshape(decoded.logits, shape![1, checkpoint.dimensions().vocabulary])?;
+    signature.give("logits", logits, DType::F32, Signal::Logits)?;
+
+    let ports = |cache: &Cache| {
+        if cache.length.is_none() {
+            let (name, layout) = cross_port(cache.part, cache.layer);
+            return CachePorts::new(Some(name), None, layout);
+        }
+        let name = format!("self_{}.{}", cache.part, cache.layer);
+        CachePorts::new(Some(name.clone()), Some(format!("new_{name}")), CacheLayout::Heads)
+    };
+    let mut graph = signature.finish("decoder_step")?;
+    graph.expose_caches(&CachePolicy::new(CacheUpdate::Scatter, dtype, &ports))?;
+    Ok(graph)
+}

@@ -1,0 +1,46 @@
+//! OpenVINO for whisper.cpp, which runs only the encoder there.
+
+use wgc_api::emit::OpenVino;
+use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Target};
+
+use crate::whisper_cpp;
+
+pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "int4"];
+
+/// OpenVINO stores f16 and picks the arithmetic for each device itself. Folding would lose exactness and gain no speed.
+pub(crate) fn recipe(settings: &Settings) -> Recipe {
+    let mut recipe = Recipe::new(settings, Precision::F16, false);
+    recipe.computes_in_f32 = true;
+    recipe
+}
+
+/// `-o openvino --for whisper.cpp`
+pub struct OpenVinoWhisperCpp;
+
+impl Target for OpenVinoWhisperCpp {
+    fn format(&self) -> &str {
+        "openvino"
+    }
+
+    fn consumer(&self) -> &str {
+        "whisper.cpp"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        QUANTIZATIONS
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        let model = whisper_cpp::model_stem(settings);
+        let usage = format!(
+            "Build whisper.cpp with -DWHISPER_OPENVINO=1, keep both files beside {model}.bin (-o ggml writes one), \
+             and run, with CPU, GPU or NPU as the device:\n  {} -oved CPU",
+            whisper_cpp::command(checkpoint, settings, &model)
+        );
+        let mut plan = Plan::new(recipe(settings), &usage);
+        plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
+        let encoder = Graph::encoder(checkpoint, &format!("{model}-encoder-openvino"), ["mel", "output_features"], 1)?;
+        plan.add(OpenVino::portable(), [encoder]);
+        Ok(plan)
+    }
+}

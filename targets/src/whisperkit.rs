@@ -1,0 +1,136 @@
+//! Core ML for WhisperKit: the spectrogram, the encoder, and a decoder whose cache the host keeps.
+
+use wgc_api::ir::{Cache, DType, Layout, Mask, shape};
+use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::whisper::{self, Decoding, FRAMES_PER_POSITION, Prompt, Task};
+use wgc_api::{Checkpoint, Error, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
+
+use crate::{coreml, text_positions};
+
+const MEL: &str = "melspectrogram_features";
+const AUDIO: &str = "encoder_output_embeds";
+const UPDATE_MASK: &str = "kv_cache_update_mask";
+/// WhisperKit writes this many slots of the cache and its masks, whatever their length.
+const ASSUMED_SLOTS: usize = 224;
+/// WhisperKit takes a model of this many tokens, and no other, for English-only.
+const ENGLISH_VOCABULARY: usize = 51_864;
+
+/// `-o coreml --for whisperkit`
+pub struct CoreMlWhisperKit;
+
+impl Target for CoreMlWhisperKit {
+    fn format(&self) -> &str {
+        "coreml"
+    }
+
+    fn consumer(&self) -> &str {
+        "whisperkit"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        coreml::QUANTIZATIONS
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        coreml::options()
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        if !settings.encoder_only {
+            check(checkpoint)?;
+        }
+        let mut plan = coreml::new_plan(settings, &usage(checkpoint.prompt()));
+        // A prefill model holds the caches of another decoder's prompts.
+        let rivals =
+            ["TextDecoder.mlmodelc", "TextDecoderContextPrefill.mlmodelc", "TextDecoderContextPrefill.mlpackage"];
+        plan.rivals = rivals.map(String::from).into();
+        plan.add_exact(coreml::emitter(settings), vec![spectrogram(checkpoint)?]);
+        let ports = [(MEL, Layout::ChannelsFirst), (AUDIO, Layout::ChannelsFirst)];
+        plan.add(coreml::emitter(settings), [Graph::encoder_with(checkpoint, "AudioEncoder", ports, DType::F16, 1)?]);
+        if !settings.encoder_only {
+            let alignment_heads = plan.add_side_files(checkpoint)?;
+            plan.add(coreml::emitter(settings), [decoder(checkpoint, alignment_heads)?]);
+        }
+        Ok(plan)
+    }
+}
+
+/// Refuses a whole model that WhisperKit would crash on or misread.
+pub(crate) fn check(checkpoint: &Checkpoint) -> Result<()> {
+    let (vocabulary, slots) = (checkpoint.vocabulary()?, text_positions(checkpoint));
+    let (tokens, special) = (vocabulary.tokens(), vocabulary.special());
+    let timestamps = tokens.iter().filter(|token| token.is_timestamp()).count();
+    let after_controls = &tokens[special.no_timestamps.unwrap_or(special.start_of_transcript) + 1..];
+    let mut added = tokens[special.end_of_text..].iter().filter(|token| !token.is_special());
+    let added = added.find(|token| !token.is_timestamp()).or(after_controls.iter().find(|token| !token.is_timestamp()));
+    let why = if slots < ASSUMED_SLOTS {
+        format!("its decoder has {slots} positions, and WhisperKit assumes at least {ASSUMED_SLOTS}")
+    } else if let Some(token) = added {
+        let text = String::from_utf8_lossy(&token.bytes);
+        format!("it has the added token {text}, which WhisperKit would drop or take for a timestamp")
+    } else if timestamps <= checkpoint.dimensions().encoder.positions {
+        format!("it has only {timestamps} timestamp tokens, and WhisperKit needs one for each moment of the window")
+    } else if special.multilingual == (tokens.len() == ENGLISH_VOCABULARY) {
+        format!("it has {} tokens, and WhisperKit takes exactly {ENGLISH_VOCABULARY} for English-only", tokens.len())
+    } else {
+        return Ok(());
+    };
+    Err(Error::Refused(format!(
+        "WhisperKit cannot run this model: {why}. Compile it with -o onnx, or -o openvino --for genai"
+    )))
+}
+
+/// WhisperKit reads neither the language nor the task from the configs.
+fn usage(prompt: &Prompt) -> String {
+    let task = (prompt.task == Task::Translate).then(|| "task: .translate".to_owned());
+    let options: Vec<_> =
+        task.into_iter().chain(prompt.language.as_ref().map(|code| format!("language: \"{code}\""))).collect();
+    let options = (!options.is_empty()).then(|| format!(", decodeOptions: DecodingOptions({})", options.join(", ")));
+    format!(
+        "In Swift, with WhisperKit 0.14 or later and the path of this folder as `folder`:\n  \
+         try await WhisperKit(WhisperKitConfig(modelFolder: folder, tokenizerFolder: URL(filePath: folder)))\n    \
+         .transcribe(audioPath: audio{})",
+        options.unwrap_or_default()
+    )
+}
+
+fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
+    let sizes = checkpoint.dimensions();
+    let frames = sizes.encoder.positions * FRAMES_PER_POSITION;
+    let mut signature = Signature::new("spectrogram", checkpoint, 1);
+    let samples = signature.take("audio", DType::F16, shape![sizes.window_samples()], Signal::Samples)?;
+    let features = whisper::spectrogram(&mut signature, samples, sizes.mels)?;
+    let features = signature.reshape(features, shape![1, sizes.mels, 1, frames])?;
+    signature.give(MEL, features, DType::F16, Signal::Mel)?;
+    signature.finish("MelSpectrogram")
+}
+
+fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>) -> Result<Graph> {
+    let slots = text_positions(checkpoint);
+    let mut signature = Signature::new("decoder", checkpoint, 1);
+    let token = signature.take("input_ids", DType::I32, shape![1], Signal::Tokens)?;
+    let tokens = signature.reshape(token, shape![1, 1])?;
+    let position = signature.take("cache_length", DType::I32, shape![1], Signal::Positions)?;
+    let mut run = Decoding::new(tokens, position, signature.audio(AUDIO, DType::F16, Layout::ChannelsFirst)?);
+    let padding = Signal::Slots { before: 0.0, at: 0.0, after: Mask::HIDDEN };
+    run.mask = Some(signature.take("decoder_key_padding_mask", DType::F16, shape![1, slots], padding)?);
+    run.cache_length = Some(slots.into());
+    run.alignment_heads = alignment_heads;
+
+    let decoded = checkpoint.decode(&mut signature, &run)?;
+    signature.give("logits", decoded.logits, DType::F16, Signal::Logits)?;
+    if let Some(alignment) = decoded.alignment {
+        let row = signature.reshape(alignment, shape![1, checkpoint.dimensions().encoder.positions])?;
+        let row = signature.cast(row, DType::F16)?;
+        signature.output("alignment_heads_weights", row);
+    }
+
+    // All layers share one port for keys and one for values. Cross-attention is computed again at each step.
+    let ports = |cache: &Cache| {
+        let name = |suffix| cache.length.is_some().then(|| format!("{}_cache{suffix}", cache.part));
+        CachePorts::new(name(""), name("_updates"), CacheLayout::ChannelsFirst)
+    };
+    let mut graph = signature.finish("TextDecoder")?;
+    graph.expose_caches(&CachePolicy::new(CacheUpdate::Blend(UPDATE_MASK), DType::F16, &ports))?;
+    Ok(graph)
+}

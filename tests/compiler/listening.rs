@@ -1,0 +1,117 @@
+//! `verify` on folders of speech, `compare`, and `compile --verify`.
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, sized, wav};
+
+/// With `m.safetensors`, whose texts are short, and three clips in `speech`.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.save("m.safetensors", &model(), |_, _| {});
+    for (name, seconds) in [("a", 0.3), ("deep/b", 1.7), ("deep/c", 0.6)] {
+        sandbox.write(&format!("speech/{name}.wav"), wav(16_000, 1, seconds, 0.5));
+    }
+    sandbox
+}
+
+fn model() -> wgc::Checkpoint {
+    sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12))
+}
+
+fn accuracy(sandbox: &Sandbox, options: &str) -> Value {
+    sandbox.json(&format!("verify m.safetensors -o openvino {options}"))["targets"][0]["accuracy"].take()
+}
+
+#[test]
+fn word_errors_are_counted_against_the_texts() {
+    let sandbox = sandbox();
+    let untexted = accuracy(&sandbox, "--audio speech");
+    assert_eq!(
+        (&untexted["clips"], &untexted["wer"], &untexted["reference_wer"]),
+        (&json!(3), &json!(null), &json!(null))
+    );
+    assert!((untexted["seconds"].as_f64().unwrap() - 2.6).abs() < 1e-3 && untexted["changed_words"] == 0.0);
+
+    let first = sandbox.json("verify m.safetensors -o openvino --audio speech/a.wav --language en");
+    sandbox.write("speech/a.txt", first["targets"][0]["transcripts"]["reference"].as_str().unwrap().to_uppercase());
+    let right = accuracy(&sandbox, "--audio speech --clips 1 --language en");
+    assert_eq!((&right["clips"], &right["wer"], &right["reference_wer"]), (&json!(1), &json!(0.0), &json!(0.0)));
+    sandbox.write("speech/deep/c.txt", "quite other words");
+    let mixed = accuracy(&sandbox, "--audio speech --language en");
+    assert!(mixed["wer"].as_f64().unwrap() > 10.0 && mixed["wer_change_interval"] == json!([0.0, 0.0]), "{mixed}");
+}
+
+#[test]
+fn a_bad_clip_is_named() {
+    let sandbox = sandbox();
+    sandbox.write("speech/deep/d.wav", "words".repeat(99));
+    sandbox.fail("verify m.safetensors -o openvino --audio speech", 1, &["d.wav", "not audio"]);
+}
+
+#[test]
+fn the_users_limits_are_stricter_and_stop_a_compile() {
+    let sandbox = sandbox();
+    let words = "m.safetensors -o ggml --quantize q4_0 --audio speech --out-dir out -q";
+    sandbox.fail(&format!("compile {words} --verify --max-kl 1e-6"), 1, &["KL", "1.00e-6", "Nothing was written"]);
+    sandbox.fail(&format!("compile {words} --verify --max-wer-increase 0"), 1, &["changed words"]);
+    sandbox.fail(&format!("compile {words}"), 2, &["--verify"]);
+    sandbox.fail(&format!("verify {words} --max-kl NaN"), 2, &["0 or more"]);
+    assert!(!sandbox.path("out").exists());
+    let report = sandbox.json(&format!("compile {words} --verify"));
+    assert!(
+        report["targets"][0]["accuracy"]["kl"].as_f64().unwrap() > 1e-4 && sandbox.list("out") == ["ggml-m-q4_0.bin"]
+    );
+}
+
+#[test]
+fn against_takes_the_reference_from_another_model() {
+    let sandbox = sandbox();
+    sandbox.succeed("compile m.safetensors -o ggml --quantize q5_0 --out-dir out");
+    let kl = |words: &str| {
+        sandbox.json(&format!("verify {words} --audio speech/a.wav"))["targets"][0]["accuracy"]["kl"].as_f64().unwrap()
+    };
+    let theirs = kl("out/ggml-m-q5_0.bin -o openvino --precision f32 --against m.safetensors");
+    assert!((theirs / kl("m.safetensors -o ggml --quantize q5_0") - 1.0).abs() < 0.01 && theirs > 1e-4);
+
+    sandbox.save("broken.safetensors", &model(), |name, values| {
+        if name == "decoder.layers.0.fc2.weight" {
+            values.fill(0.0);
+        }
+    });
+    sandbox.fail("verify broken.safetensors -o openvino --against m.safetensors -q", 1, &["KL", "The two models"]);
+    sandbox.fail("verify whisper-mini.safetensors -o openvino --against m.safetensors", 1, &["different vocabularies"]);
+}
+
+#[test]
+fn a_short_window_is_held_against_the_whole_one() {
+    let sandbox = sandbox();
+    let run = sandbox.run("verify m.safetensors -o openvino --audio-ctx 10 --audio speech/a.wav --max-kl 1e-4 --json");
+    let target = &serde_json::from_str::<Value>(&run.stdout).unwrap()["targets"][0];
+    assert!(run.code == Some(1) && target["faults"][0].as_str().unwrap().contains("--audio-ctx"), "{target}");
+    assert!(target["graphs"][0]["outputs"][0]["error"].as_f64().unwrap() < 1e-4);
+}
+
+#[test]
+fn compare_recommends_the_smallest_within_the_limit() {
+    let sandbox = sandbox();
+    let compare =
+        |limit: &str| sandbox.json(&format!("compare m.safetensors -o ggml --audio speech --name it's<b>{limit}"));
+    let (strict, lax) = (compare(" --report page.html"), compare(" --max-wer-increase 200 --quantize q8_0,q4_0"));
+    let rows = strict["rows"].as_array().unwrap();
+    let column = |name: &str| Value::from_iter(rows.iter().map(|row| row[name].clone()));
+    assert_eq!(column("quantization").as_array().unwrap()[..3], [json!(null), json!("q8_0"), json!("q5_0")]);
+    let within = rows.iter().filter(|row| row["accuracy"]["changed_words"].as_f64().unwrap() <= 0.5);
+    let chosen = &rows[strict["recommended"].as_u64().unwrap() as usize];
+    assert_eq!(chosen["bytes"].as_u64(), within.filter_map(|row| row["bytes"].as_u64()).min());
+
+    assert_eq!((lax["rows"].as_array().unwrap().len(), &lax["recommended"]), (3, &json!(2)));
+    let command = shlex::split(lax["command"].as_str().unwrap()).unwrap();
+    let compiled = sandbox.json(&command[1..].join(" "));
+    let file = &compiled["targets"][0]["files"][0];
+    assert_eq!((&file["path"], &file["bytes"]), (&json!("ggml/ggml-it's<b>-q4_0.bin"), &lax["rows"][2]["bytes"]));
+
+    let page = std::fs::read_to_string(sandbox.path("page.html")).unwrap();
+    assert!(page.matches("<circle").count() == rows.len() && !page.contains("<b>") && !page.contains("NaN"), "{page}");
+    sandbox.fail("compare m.safetensors -o ggml,coreml", 2, &["one target"]);
+    sandbox.fail("compare m.safetensors -o ggml --audio speech --report speech/a.wav", 1, &["this is an input"]);
+}

@@ -4,8 +4,7 @@ use rayon::prelude::*;
 use rten_simd::SimdUnaryOp;
 use wgc_ir::{Constant, Encoding, Error, Op, Reduction, Result, Unary};
 
-use crate::thin::{self, Elements};
-use crate::{Tensor, elementwise, movement, neural};
+use crate::{Tensor, elementwise, movement, neural, thin};
 
 /// Whether an op only moves numbers about, so that its result needs no rounding.
 pub(crate) fn is_exact(op: &Op) -> bool {
@@ -51,8 +50,7 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         (Op::MatMul, [b]) => neural::matmul(&x, b, shape),
         (Op::Einsum, [b]) => neural::einsum(&x, b),
         (_, [weight, bias @ ..]) if is_thin(op, &x, weight.shape()) => {
-            let (matrix, sizes) = (Elements::Full(weight.values()), [weight.shape()[0], weight.shape()[1]]);
-            Tensor::from_parts(shape, thin::product(x.values(), matrix, sizes, bias.first().map(Tensor::values)))
+            thin::product(&x, weight.values(), weight.shape()[1], bias.first(), shape)
         }
         (Op::Linear, [weight, bias @ ..]) => neural::linear(&x, weight, bias.first(), shape),
         (&Op::Conv { stride, padding }, [weight, bias @ ..]) => {

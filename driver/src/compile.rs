@@ -48,7 +48,9 @@ impl Planned {
         check_settings(target, settings)?;
         let full = checkpoint.dimensions().encoder.positions;
         let positions = settings.audio_ctx.unwrap_or(full);
-        let checkpoint = prompted(checkpoint, settings)?.with_audio_positions(positions).ok_or_else(|| {
+        let shorten =
+            if settings.pool_silence { Checkpoint::with_padded_window } else { Checkpoint::with_audio_positions };
+        let checkpoint = shorten(&prompted(checkpoint, settings)?, positions).ok_or_else(|| {
             Error::Refused(format!(
                 "--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"
             ))
@@ -126,7 +128,8 @@ fn check_settings(target: &dyn Target, settings: &Settings) -> Result<()> {
     if let Some(name) = [&settings.name].into_iter().chain(&settings.ggml_stem).find(is_unfit) {
         return Err(Error::Settings(format!("{name:?} cannot be part of a file's name. Give another with --name")));
     }
-    if let Some(name) = settings.options.keys().find(|name| target.options().iter().all(|known| known.name != *name)) {
+    let mut given = settings.options.keys().map(String::as_str).chain(settings.pool_silence.then_some("pool-silence"));
+    if let Some(name) = given.find(|&name| target.options().iter().all(|known| known.name != name)) {
         return Err(Error::Settings(format!("{} has no option {name}", target.format())));
     }
     match settings.quantization.as_deref() {

@@ -139,8 +139,7 @@ impl<'c> Signature<'c> {
 
     /// Declares the encoder's output as an input.
     pub fn audio(&mut self, name: &str, dtype: DType, layout: Layout) -> Result<Value> {
-        let sizes = self.checkpoint.dimensions();
-        let (positions, width) = (sizes.encoder.positions, sizes.width);
+        let (positions, width) = (self.checkpoint.encoded_positions(), self.checkpoint.dimensions().width);
         if layout == Layout::Rows {
             return self.take(name, dtype, shape![&self.batch, positions, width], Signal::Audio(layout));
         }

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use wgc_passes::{
-    CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, NeuralEngineLayout, Pass, Quantize,
+    CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, NeuralEngineLayout, Pass, PoolSilence,
+    Quantize, RoundActivations,
 };
 use wgc_quantize::{Choice, Matrix, Mode, Tolerance};
 
@@ -21,6 +22,10 @@ pub struct Recipe {
     pub fold_layer_norm: bool,
     /// Whether modules get the Neural Engine's layout.
     pub optimize_ane: bool,
+    /// Whether the encoder pools its padding.
+    pub pool_silence: bool,
+    /// The window, if it is short.
+    audio_ctx: Option<usize>,
     /// What the target means by the name in the settings.
     mode: Option<Mode>,
 }
@@ -36,6 +41,8 @@ impl Recipe {
             quantization: settings.quantization.clone(),
             fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && settings.quantization.is_none()),
             optimize_ane: false,
+            pool_silence: settings.pool_silence,
+            audio_ctx: settings.audio_ctx,
             mode: settings.mode,
         }
     }
@@ -55,9 +62,15 @@ impl Recipe {
         }
     }
 
+    /// The first of the passes, if silence is pooled.
+    #[doc(hidden)]
+    pub fn pooling(&self) -> Option<Arc<dyn Pass>> {
+        self.pool_silence.then(|| Arc::new(PoolSilence { speech: self.audio_ctx }) as _)
+    }
+
     /// The passes, in order. Rounding to f16 comes last, so that each weight is rounded once.
     pub fn passes(&self) -> Vec<Arc<dyn Pass>> {
-        let mut passes: Vec<Arc<dyn Pass>> = Vec::new();
+        let mut passes = Vec::from_iter(self.pooling());
         if self.fold_layer_norm {
             passes.extend([Arc::new(FoldLayerNorm) as _, Arc::new(FoldAttentionScale) as _]);
         }
@@ -66,6 +79,9 @@ impl Recipe {
         }
         if let Some(scheme) = self.mode().and_then(|mode| mode.scheme).filter(|scheme| scheme.ggml_type().is_none()) {
             passes.push(Arc::new(Quantize(move |matrix: &Matrix| Choice::by_role(scheme, matrix))));
+        }
+        if self.mode().is_some_and(|mode| mode.rounds_activations) {
+            passes.push(Arc::new(RoundActivations));
         }
         match self.precision {
             Precision::F16 if self.computes_in_f32 => {
@@ -78,12 +94,13 @@ impl Recipe {
     }
 
     /// Each setting's name and value, as artifacts record them.
-    pub(crate) fn entries(&self) -> [(&'static str, String); 4] {
-        [
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let always = [
             ("precision", self.precision.to_string()),
             ("quantization", self.quantization.clone().unwrap_or("none".into())),
             ("fold_layer_norm", self.fold_layer_norm.to_string()),
             ("optimize_ane", self.optimize_ane.to_string()),
-        ]
+        ];
+        always.into_iter().chain(self.pool_silence.then(|| ("pool_silence", true.to_string())))
     }
 }

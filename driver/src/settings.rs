@@ -54,6 +54,8 @@ pub struct Settings {
     pub compiled_only: bool,
     /// A shorter window, in encoder positions: 50 a second.
     pub audio_ctx: Option<usize>,
+    /// Lets a few positions stand for the silence that pads a window. The target must list the option `pool-silence`.
+    pub pool_silence: bool,
     /// The language to force, by code or by name, in place of the model's own. `auto` forces none.
     pub language: Option<String>,
     /// The task to force, in place of the model's own.
@@ -79,6 +81,7 @@ impl Settings {
             encoder_only: false,
             compiled_only: false,
             audio_ctx: None,
+            pool_silence: false,
             language: None,
             task: None,
             folder: PathBuf::new(),

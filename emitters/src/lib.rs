@@ -22,7 +22,7 @@ pub trait Emitter: Send + Sync {
     /// Whether [`emit`](Self::emit) can write this node as it is. Lowering expands the others.
     ///
     /// These have no expansion: constants, `cast`, `reshape`, `transpose`, `split`, `concat`, `reflect_pad`, `gather`,
-    /// the unary and binary ops, `select`, `reduce`, `softmax`, `matmul`, `conv`, a symbolic `range`, and a `cache`
+    /// the unary and binary ops, `select`, `reduce`, `softmax`, `matmul`, `conv`, `nonzero`, a symbolic `range`, and a `cache`
     /// with a length. Answer `false` for any op that you do not know.
     fn takes(&self, module: &Module, node: &Node) -> bool;
 

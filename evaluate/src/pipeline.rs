@@ -104,6 +104,14 @@ impl Pipeline {
         }
     }
 
+    /// What a build ships, with exact activations, for one window.
+    pub(crate) fn unrounded(build: &Build, spare: &Checkpoint) -> Result<Self> {
+        let exact =
+            |Emitted { graph, module }: &Emitted| Ok(Emitted { graph: graph.clone(), module: unrounded(module)? });
+        let emitted = build.emitted.iter().map(exact).collect::<Result<Vec<_>>>()?;
+        Self::new(&emitted, &build.checkpoint, Purpose::Plain, Some(spare), 1)
+    }
+
     fn new(
         emitted: &[Emitted],
         model: &Checkpoint,
@@ -138,9 +146,7 @@ impl Pipeline {
                 theirs.decoder.is_some() && theirs.width == ours.width
             };
             let own = model.dimensions().decoder.map(|_| (model.clone(), purpose));
-            let borrowed = || {
-                Some((spare.filter(fits)?.with_audio_positions(model.dimensions().encoder.positions)?, Purpose::Plain))
-            };
+            let borrowed = || Some((spare.filter(fits)?.with_window_of(model)?, Purpose::Plain));
             if let Some((model, purpose)) = own.or_else(borrowed) {
                 decoders.push(Part::unchanged(plain::cached_decoder(&model)?, purpose));
             }
@@ -167,6 +173,10 @@ impl Pipeline {
         }
         Ok(heard)
     }
+}
+
+pub(crate) fn unrounded(module: &Module) -> Result<Module> {
+    Ok(module.rewrite(|_, node, operands| Ok(matches!(node.op, Op::Round { .. }).then(|| operands.to_vec())))?)
 }
 
 /// A decoder that fills the caches of a later one is that one's opening.

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use wgc_driver::{Build, Graph, Result, Signal};
+use wgc_driver::{Build, Graph, Recipe, Result, Signal};
 use wgc_ir::Constant;
 use wgc_passes::Pass;
 use wgc_whisper::Checkpoint;
 
 use crate::decoder::Decoder;
 use crate::feed::{Heard, Moment};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, unrounded};
 use crate::score::Prepared;
 use crate::stage::{Purpose, Stage};
 use crate::trace::Trace;
-use crate::{Reference, plain};
+use crate::{Measured, Reference, plain};
 
 /// A text of fewer tokens hardly uses a cache.
 const TELLING_CHOICES: usize = 8;
@@ -57,9 +57,17 @@ impl Probe {
         Ok(Self { prepared: Prepared { clip, window, heard }, traces, samples, text })
     }
 
+    /// Each graph that ships, against another model's trace.
+    pub(crate) fn measure(&self, pipeline: &Pipeline, expected: &Trace, bound: f64) -> Vec<Measured> {
+        let shipped = pipeline.stages.iter().zip(&self.traces).filter(|(stage, _)| stage.is_shipped());
+        shipped.map(|(stage, trace)| Measured::new(stage, trace, expected, bound)).collect()
+    }
+
     /// What the plain model gives. Each half gets what the pipeline's own half got, so a fault stays where it is.
-    pub(crate) fn expected(&self, pipeline: &Pipeline, model: &Checkpoint) -> Result<Trace> {
-        self.trace(pipeline, model, |_| Vec::new())
+    ///
+    /// It is pooled if the build is, since only then do their layers have the same rows. The KL judges the pooling.
+    pub(crate) fn expected(&self, pipeline: &Pipeline, model: &Checkpoint, recipe: &Recipe) -> Result<Trace> {
+        self.trace(pipeline, model, |_| Vec::from_iter(recipe.pooling()))
     }
 
     /// What the plain model gives with the build's own weights: it has had the recipe's passes, and nothing else.
@@ -90,7 +98,7 @@ impl Probe {
             let module = passes(&graph)
                 .iter()
                 .try_fold(graph.module.clone(), |module, pass| pass.run(&module, &mut Vec::new()))?;
-            let stage = Stage::new(&graph, &module, Purpose::Plain, false)?;
+            let stage = Stage::new(&graph, &unrounded(&module)?, Purpose::Plain, false)?;
             let mut heard = Heard { held: Default::default(), ..self.prepared.heard.clone() };
             let inputs = heard.inputs(&stage, &Moment { samples: &self.samples, ..Moment::default() })?;
             stage.run(&mut stage.session(), inputs, Some((&mut trace, None)))?;

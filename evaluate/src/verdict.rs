@@ -9,13 +9,14 @@ use wgc_whisper::Checkpoint;
 use crate::layers::F16_MAX;
 use crate::pipeline::Pipeline;
 use crate::probe::{self, Probe};
-use crate::trace::Trace;
 use crate::{Accuracy, Measured, Progress, Reference, Transcripts, score, workers};
 
 /// A mean over few tokens is noisy, so the bound on KL is twice as wide at this many, and narrows with more.
 const NOISY_STEPS: f64 = 50.0;
 /// The KL that a shorter window than the reference's may add. One that ends with the speech adds 0.12, and ruins it.
 const SHORT_WINDOW_KL: f64 = 0.05;
+/// The KL that pooled silence may add.
+const POOLED_KL: f64 = 0.04;
 /// No scheme rounds a matrix this badly, and zeros are at 1.
 const MAX_WEIGHT_ERROR: f64 = 0.7;
 
@@ -62,13 +63,9 @@ impl Reference<'_> {
         tolerance.kl *= accuracy.as_ref().map_or(1.0, |accuracy| 1.0 + NOISY_STEPS / accuracy.steps as f64);
         let max_kl = limits.max_kl.unwrap_or(tolerance.kl);
 
-        let measure = |expected: &Trace, bound| -> Vec<Measured> {
-            let shipped = pipeline.stages.iter().zip(&probe.traces).filter(|(stage, _)| stage.is_shipped());
-            shipped.map(|(stage, trace)| Measured::new(stage, trace, expected, bound)).collect()
-        };
         let other = self.layered_like(&build.checkpoint);
-        let graphs =
-            measure(&probe.expected(&pipeline, other.as_ref().unwrap_or(&build.checkpoint))?, tolerance.layers);
+        let expected = probe.expected(&pipeline, other.as_ref().unwrap_or(&build.checkpoint), recipe)?;
+        let (graphs, mut warnings) = (probe.measure(&pipeline, &expected, tolerance.layers), pipeline.warnings.clone());
         progress();
 
         // Another model may differ layer by layer and still say the same, so only its words can fail a build.
@@ -85,13 +82,12 @@ impl Reference<'_> {
             ),
             None if quantizes || other.is_some() && recipe.quantization.is_none() => {
                 let bound = float_tolerance(build).layers;
-                faults.extend(first_past(&measure(&probe.twin(&pipeline, build)?, bound), bound).map(|(place, error, _)| {
+                faults.extend(first_past(&self.against_twin(build, pipeline, probe, bound)?, bound).map(|(place, error, _)| {
                     format!("the graphs part from the plain model with the same weights at {place}, by {error:.1e}. That points to a faulty pass or target")
                 }));
             }
             _ => {}
         }
-        let mut warnings = pipeline.warnings.clone();
         warnings.extend(too_large_for_f16(&graphs).filter(|_| recipe.computes_in_f32));
         if let Some(accuracy) = &accuracy {
             let parting = other.and_then(|_| first_past(&graphs, tolerance.layers)).map(|(place, ..)| place);
@@ -101,6 +97,7 @@ impl Reference<'_> {
                 None if self.is_shorter(build) => {
                     "A short window costs accuracy: give a larger --audio-ctx, or none".into()
                 }
+                None if recipe.pool_silence && recipe.quantization.is_none() => "Leave --pool-silence out".into(),
                 None => remedy(recipe).into(),
             };
             faults.extend(
@@ -110,8 +107,24 @@ impl Reference<'_> {
         Ok(Verification { accuracy, max_kl, bound: tolerance.layers, graphs, transcripts, faults, warnings })
     }
 
+    /// Rounded activations turn the smallest difference into an error as large as their own, so both sides go without.
+    fn against_twin(
+        &self,
+        build: &Build,
+        mut pipeline: Pipeline,
+        mut probe: Probe,
+        bound: f64,
+    ) -> Result<Vec<Measured>> {
+        if build.plan.recipe.mode().is_some_and(|mode| mode.rounds_activations) {
+            drop(pipeline);
+            pipeline = Pipeline::unrounded(build, &self.trial.model)?;
+            probe = Probe::new(self, &pipeline)?;
+        }
+        Ok(probe.measure(&pipeline, &probe.twin(&pipeline, build)?, bound))
+    }
+
     fn is_shorter(&self, build: &Build) -> bool {
-        build.checkpoint.dimensions().encoder.positions < self.trial.model.dimensions().encoder.positions
+        build.checkpoint.encoded_positions() < self.trial.model.encoded_positions()
     }
 
     fn tolerance(&self, build: &Build) -> Tolerance {
@@ -123,12 +136,13 @@ impl Reference<'_> {
             (tolerance.kl, tolerance.layers) = (tolerance.kl + loosest.kl, tolerance.layers.max(loosest.layers));
         }
         tolerance.kl += if self.is_shorter(build) { SHORT_WINDOW_KL } else { 0.0 };
+        tolerance.kl += if build.plan.recipe.pool_silence { POOLED_KL } else { 0.0 };
         tolerance
     }
 
     /// The reference with the window of `ours`, if it is another model with the same layers.
     fn layered_like(&self, ours: &Checkpoint) -> Option<Checkpoint> {
-        let other = self.trial.model.with_audio_positions(ours.dimensions().encoder.positions)?;
+        let other = self.trial.model.with_window_of(ours)?;
         (self.trial.is_other_model && other.dimensions() == ours.dimensions()).then_some(other)
     }
 }

@@ -106,3 +106,9 @@ pub(crate) fn write_rows(
     }
     Ok(Tensor::from_parts(shape, values))
 }
+
+pub(crate) fn nonzero(condition: &Tensor) -> Tensor {
+    let holds = condition.values().iter().enumerate().filter(|(_, value)| **value != 0.0);
+    let indices: Vec<f32> = holds.map(|(index, _)| index as f32).collect();
+    Tensor::from_parts(vec![indices.len()], indices)
+}

@@ -38,6 +38,7 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         (Op::ReflectPad { before, .. }, []) => movement::reflect_pad(&x, *before, shape),
         (Op::Gather, [indices]) => movement::gather(&x, indices, shape)?,
         (Op::Scatter { axis }, [slice, position]) => movement::scatter(x, slice, position, *axis)?,
+        (Op::Nonzero { .. }, []) => movement::nonzero(&x),
         (Op::Unary(Unary::Erf), []) => map(x, |block| rten_vecmath::Erf {}.map_mut(block)),
         (Op::Unary(Unary::Log), []) => map(x, |block| block.iter_mut().for_each(|value| *value = value.ln())),
         (Op::Unary(Unary::Sqrt), []) => map(x, |block| block.iter_mut().for_each(|value| *value = value.sqrt())),
@@ -62,6 +63,7 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         }
         (Op::Dequantize(Encoding::Palette), [palette]) => movement::gather(palette, &x, shape)?,
         (Op::Dequantize(_), [scales, zero_points @ ..]) => dequantize(x, scales, zero_points.first()),
+        (Op::Round { block }, []) => round(x, block.or(shape.last().copied()).unwrap_or(1)),
         _ => return Err(unknown(op)),
     };
     Ok(vec![result])
@@ -92,4 +94,14 @@ fn dequantize(mut codes: Tensor, scales: &Tensor, zero_points: Option<&Tensor>) 
         codes.iter_mut().for_each(|code| *code = (*code - zero) * scale);
     }
     codes
+}
+
+fn round(mut x: Tensor, block: usize) -> Tensor {
+    x.update_blocks(block, |blocks| {
+        for block in blocks.chunks_mut(block) {
+            let step = wgc_ir::peak(block).max(f32::MIN_POSITIVE) / 127.0;
+            block.iter_mut().for_each(|value| *value = wgc_ir::nearest(*value / step) * step);
+        }
+    });
+    x
 }

@@ -52,8 +52,8 @@ impl Program {
         let mut weights = Values::new(&module);
         if options.keeps_weights {
             let schedule = Schedule::new(&module, &handed_on(Pace::Weight), |_| false);
-            let (nothing, symbols) = (Values::new(&module), Symbols::default());
-            schedule.run(&module, options.rounds, &symbols, [&nothing; 2], &mut weights, &mut |_, _| {})?;
+            let (nothing, mut symbols) = (Values::new(&module), Symbols::default());
+            schedule.run(&module, options.rounds, &mut symbols, [&nothing; 2], &mut weights, &mut |_, _| {})?;
             let uses = module.uses();
             let is_only_a_matrix = |&value: &Value| {
                 let reads_matrix =
@@ -95,7 +95,7 @@ fn paces(module: &Module, steady_inputs: &[Value]) -> Vec<Pace> {
     }
     for node in module.nodes() {
         let pace = match &node.op {
-            Op::Range { .. } => Pace::EachRun,
+            Op::Range { .. } | Op::Nonzero { .. } => Pace::EachRun,
             Op::Cache(cache) if cache.length.is_some() => Pace::EachRun,
             _ => node.operands.iter().map(|operand| paces[operand.index()]).max().unwrap_or(Pace::Weight),
         };

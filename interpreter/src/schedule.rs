@@ -71,11 +71,11 @@ impl Schedule {
 
     /// `values` starts with the inputs, and with each cache's earlier table as its result. It ends with what is wanted.
     /// `known` are the weights, and any other values that are not computed again.
-    pub(crate) fn run(
+    pub(crate) fn run<'m>(
         &self,
-        module: &Module,
+        module: &'m Module,
         rounds: bool,
-        symbols: &Symbols,
+        symbols: &mut Symbols<'m>,
         known: [&Values; 2],
         values: &mut Values,
         observe: &mut Observer,
@@ -101,6 +101,9 @@ impl Schedule {
                 }
                 other => other,
             })?;
+            if let Op::Nonzero { count } = &node.op {
+                count.symbols().for_each(|name| symbols.define(name, results[0].values().len()));
+            }
             observe(node, &results);
             for (&value, result) in node.results.iter().zip(results) {
                 values.set(

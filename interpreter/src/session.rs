@@ -60,18 +60,25 @@ impl Session {
         let held = match held {
             Some(held) => held,
             None => {
-                program.opening.run(module, *rounds, &symbols, [weights; 2], &mut settled, observe)?;
+                program.opening.run(module, *rounds, &mut symbols, [weights; 2], &mut settled, observe)?;
                 self.steady.insert(Arc::new((given, settled))).clone()
             }
         };
 
         self.tables.drain(..).for_each(|(cache, table)| values.set(cache, table));
-        program.each_run.run(module, *rounds, &symbols, [weights, &held.1], &mut values, &mut |node, results| {
-            if matches!(&node.op, Op::Cache(cache) if cache.length.is_some()) {
-                self.tables.push((node.result(), results[0].clone()));
-            }
-            observe(node, results);
-        })?;
+        program.each_run.run(
+            module,
+            *rounds,
+            &mut symbols,
+            [weights, &held.1],
+            &mut values,
+            &mut |node, results| {
+                if matches!(&node.op, Op::Cache(cache) if cache.length.is_some()) {
+                    self.tables.push((node.result(), results[0].clone()));
+                }
+                observe(node, results);
+            },
+        )?;
         let output = |value| [&values, &held.1, weights].into_iter().find_map(|each| each.get(value)).cloned();
         Ok(module.outputs().iter().filter_map(|port| output(port.value)).collect())
     }

@@ -44,6 +44,10 @@ pub(crate) fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>
             ensure!(is_positions(position, &Dim::from(1)), "the position must be one index");
             (*table).clone()
         }
+        (Op::Nonzero { count }, [condition]) if condition.dtype == DType::Bool && condition.rank() == 1 => {
+            ensure!(count.as_symbol().is_some(), "the count must be one symbol");
+            TensorType::new(DType::I64, [count])
+        }
         (Op::Unary(_) | Op::Gelu, [x]) if x.dtype.is_float() => (*x).clone(),
         (Op::Binary(kind), [a, b]) => {
             ensure!(a.dtype == b.dtype, "the element types differ");
@@ -86,6 +90,11 @@ pub(crate) fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>
             ensure!(decodes(*encoding, codes, &floats.shape, rest), "the parts do not fit the encoding");
             TensorType::new(floats.dtype, &codes.shape)
         }
+        (Op::Round { block }, [x]) if x.dtype.is_float() => {
+            let fits = x.shape.last().is_some_and(|width| divides(width, block.unwrap_or(1)));
+            ensure!(fits, "the blocks do not divide the last axis");
+            (*x).clone()
+        }
         _ => return misfit(),
     };
     Ok(vec![result])
@@ -111,11 +120,12 @@ fn is_positions(positions: &TensorType, count: &Dim) -> bool {
     positions.dtype.is_index() && positions.shape == shape![count]
 }
 
-/// The product of the fixed lengths, and the symbolic ones in a canonical order.
-fn element_count(shape: &[Dim]) -> (usize, Vec<&Dim>) {
-    let mut symbolic: Vec<_> = shape.iter().filter(|dim| dim.fixed().is_none()).collect();
+/// The product of the numeric factors, and the symbolic ones in a canonical order.
+fn element_count(shape: &[Dim]) -> (usize, Vec<Dim>) {
+    let (numbers, mut symbolic): (Vec<_>, Vec<_>) = shape.iter().map(Dim::factors).unzip();
+    symbolic.retain(|rest| *rest != 1);
     symbolic.sort();
-    (shape.iter().filter_map(Dim::fixed).product(), symbolic)
+    (numbers.iter().product(), symbolic)
 }
 
 fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
@@ -138,10 +148,9 @@ fn conv(x: &TensorType, weight: &TensorType, bias: &[&TensorType], stride: usize
     };
     ensure!(height == kernel_height && (height.is_empty() || height == shape![1]), "only the last axis may slide");
     ensure!(channels == inner && is_bias(bias, out), "the channel counts differ");
-    match (time.fixed(), kernel.fixed()) {
-        (Some(time), Some(kernel)) if stride > 0 && kernel <= time + 2 * pad => {
-            Ok(x.with_axis(1, out).with_axis(x.rank() - 1, (time + 2 * pad - kernel) / stride + 1))
-        }
+    let slack = kernel.fixed().and_then(|kernel| (time.offset() + 2 * pad + stride).checked_sub(kernel));
+    match slack.and_then(|slack| time.with_offset(slack).floor_div(stride)) {
+        Some(steps) if steps != 0 => Ok(x.with_axis(1, out).with_axis(x.rank() - 1, steps)),
         _ => misfit(),
     }
 }
@@ -183,7 +192,7 @@ fn decodes(encoding: Encoding, codes: &TensorType, floats: &[Dim], rest: &[&Tens
         (Encoding::Affine, DType::U8, [rows, _, ..], [scales], [zero_points]) => {
             scales == rows && **zero_points == TensorType::new(DType::U8, [rows])
         }
-        (Encoding::Grouped, DType::I4, [rows, width], [scales, groups], []) => {
+        (Encoding::Grouped, DType::I4 | DType::I8, [rows, width], [scales, groups], []) => {
             scales == rows && groups.fixed().is_some_and(|groups| divides(width, groups))
         }
         (Encoding::Palette, DType::U4 | DType::U6, _, [entries], []) => *entries == 1 << codes.dtype.bits(),

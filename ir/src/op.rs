@@ -50,6 +50,11 @@ pub enum Op {
         /// The axis that `position` indexes, on which `slice` has length 1.
         axis: usize,
     },
+    /// `condition [N]` gives the `I64` indices at which it holds, in order.
+    Nonzero {
+        /// A new symbol, which this node defines as their number.
+        count: Dim,
+    },
 
     /// `x`, mapped element by element.
     Unary(Unary),
@@ -100,6 +105,13 @@ pub enum Op {
     Cache(Cache),
     /// Weights from their compressed form. See [`Encoding`].
     Dequantize(Encoding),
+    /// `x`, with each row rounded to whole 127ths of its largest magnitude.
+    ///
+    /// It lets a linear layer with 8-bit weights multiply in integers. A runtime may round more finely, or not at all.
+    Round {
+        /// The length of the pieces of a row that are rounded apart, if any are.
+        block: Option<usize>,
+    },
 }
 
 impl Op {
@@ -116,6 +128,7 @@ impl Op {
             Self::ReflectPad { .. } => "reflect_pad",
             Self::Gather => "gather",
             Self::Scatter { .. } => "scatter",
+            Self::Nonzero { .. } => "nonzero",
             Self::Unary(Unary::Erf) => "erf",
             Self::Unary(Unary::Log) => "log",
             Self::Unary(Unary::Sqrt) => "sqrt",
@@ -139,6 +152,7 @@ impl Op {
             Self::Attention(_) => "attention",
             Self::Cache(_) => "cache",
             Self::Dequantize(_) => "dequantize",
+            Self::Round { .. } => "round",
         }
     }
 }

@@ -24,11 +24,13 @@ pub enum DType {
     U4,
     /// A signed 4-bit code, packed from the low bit.
     I4,
+    /// A signed 8-bit code.
+    I8,
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 9] =
-        [Self::F32, Self::F16, Self::I64, Self::I32, Self::Bool, Self::U8, Self::U6, Self::U4, Self::I4];
+    pub(crate) const ALL: [Self; 10] =
+        [Self::F32, Self::F16, Self::I64, Self::I32, Self::Bool, Self::U8, Self::U6, Self::U4, Self::I4, Self::I8];
 
     /// The stored size of one element.
     pub fn bits(self) -> usize {
@@ -36,7 +38,7 @@ impl DType {
             Self::I64 => 64,
             Self::F32 | Self::I32 => 32,
             Self::F16 => 16,
-            Self::Bool | Self::U8 => 8,
+            Self::Bool | Self::U8 | Self::I8 => 8,
             Self::U6 => 6,
             Self::U4 | Self::I4 => 4,
         }
@@ -98,6 +100,23 @@ impl Dim {
     /// The symbols in the sum, in order of name.
     pub fn symbols(&self) -> impl Iterator<Item = &str> {
         self.symbols.iter().map(|name| &**name)
+    }
+
+    pub(crate) fn with_offset(&self, offset: usize) -> Self {
+        Self { offset, ..self.clone() }
+    }
+
+    /// The quotient, rounded down, if each symbol occurs a multiple of `divisor` times.
+    pub(crate) fn floor_div(&self, divisor: usize) -> Option<Self> {
+        let offset = self.offset.checked_div(divisor)?;
+        let divides = self.symbols.chunk_by(Arc::eq).all(|run| run.len() % divisor == 0);
+        divides.then(|| Self { offset, symbols: self.symbols.iter().step_by(divisor).cloned().collect() })
+    }
+
+    /// The largest number that divides it, and the quotient: `n+n+6` is 2 times `n+3`.
+    pub(crate) fn factors(&self) -> (usize, Self) {
+        let exactly = |divisor| Some((divisor, self.floor_div(divisor).filter(|_| self.offset % divisor == 0)?));
+        (1..=self.symbols.len()).rev().find_map(exactly).unwrap_or((self.offset, 1.into()))
     }
 }
 

@@ -5,9 +5,10 @@
 //! 2. it has an output, and its ports and taps name values of its own;
 //! 3. no two ports share a name, nor do two taps;
 //! 4. each tap has the shape of its layout;
-//! 5. every symbol is the whole length of an input's axis, or the past of a growing cache;
+//! 5. every symbol of a range or a cache is the whole length of an input's axis, or the past of a growing cache;
 //! 6. no two caches stand for the same state;
-//! 7. the operands of `dequantize` are constants.
+//! 7. the operands of `dequantize` are constants;
+//! 8. each `nonzero` defines a symbol of its own, which other nodes get only through their operands.
 
 use std::collections::HashSet;
 
@@ -34,7 +35,7 @@ impl Module {
         self.report(&faults)
     }
 
-    /// Rules 4 to 7.
+    /// Rules 4 to 8.
     pub(crate) fn verify(&self) -> Result<()> {
         let mut faults = Vec::new();
         for tap in &self.taps {
@@ -47,7 +48,7 @@ impl Module {
                 faults.push(format!("tap {:?} is {found}, which is not {:?}", tap.name, tap.layout));
             }
         }
-        let (bound, mut states) = (self.bound_symbols(), HashSet::new());
+        let (bound, mut states, mut counts) = (self.bound_symbols(), HashSet::new(), HashSet::new());
         for node in &self.nodes {
             let mut fault = |what: String| faults.push(format!("in scope {:?}, {}: {what}", node.scope, node.op));
             if let Some(free) = new_lengths(node).iter().flat_map(|dim| dim.symbols()).find(|s| !bound.contains(s)) {
@@ -59,6 +60,9 @@ impl Module {
                 }
                 Op::Dequantize(_) if node.operands.iter().any(|&part| self.as_constant(part).is_none()) => {
                     fault("an operand is not a constant".into());
+                }
+                Op::Nonzero { count } if count.symbols().any(|name| bound.contains(name) || !counts.insert(name)) => {
+                    fault("its symbol is defined already".into());
                 }
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! The two ways to use f16: for everything, or for storage alone.
 
-use wgc_ir::{Call, DType, Module, Op, Result, Rewriter};
+use wgc_ir::{Call, DType, Module, Op, Result, Rewriter, Role};
 
 use crate::{Note, Pass};
 
@@ -54,6 +54,7 @@ impl Pass for HalfWeights {
     fn run(&self, module: &Module, _: &mut Vec<Note>) -> Result<Module> {
         let uses = module.uses();
         let readers = module.inputs().iter().flat_map(|port| uses.readers(port.value));
+        let readers = readers.copied().chain(module.nodes().iter().filter(|node| node.role == Some(Role::Entry)));
         let kernels =
             readers.filter_map(|node| if let Call::Conv { weight, .. } = node.call() { Some(weight) } else { None });
         let spared: Vec<_> = kernels.filter(|_| self.spares_first_layer).collect();

@@ -6,7 +6,9 @@ mod fold;
 mod half;
 mod lower;
 mod neural_engine;
+mod pool;
 mod quantize;
+mod round;
 
 use wgc_ir::{Module, Result};
 
@@ -16,9 +18,11 @@ pub use fold::{FoldAttentionScale, FoldLayerNorm};
 pub use half::{HalfPrecision, HalfWeights};
 pub use lower::Lower;
 pub use neural_engine::NeuralEngineLayout;
+pub use pool::PoolSilence;
 pub use quantize::Quantize;
+pub use round::RoundActivations;
 
-/// A rewrite that keeps a module's function, up to rounding, and its inputs, outputs and taps.
+/// A rewrite that keeps a module's inputs, outputs and taps, and its function, exactly or as nearly as it says.
 pub trait Pass: Send + Sync {
     /// A short name in kebab case, for messages and for the files of `--dump-ir`.
     fn name(&self) -> &str;

@@ -37,6 +37,7 @@ fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<V
             return attention(builder, how, [query, key, value], mask).map(Some);
         }
         (Op::Cache(cache), &[rows]) if cache.length.is_none() => rows,
+        (Op::Round { .. }, &[x]) => x,
         (Op::Range { start, length, dtype }, []) => {
             let (Some(start), Some(length)) = (start.fixed(), length.fixed()) else { return Ok(None) };
             builder.constant(Constant::literal(*dtype, &[length], (start..start + length).map(|index| index as f32))?)
@@ -184,7 +185,7 @@ fn dequantize(
     let dtype = builder.type_of(floats).dtype;
     // Codes are stored a byte each or wider, since an emitter that needs this may know no packed type.
     let widened = |builder: &mut Builder, codes: Value, to: DType| {
-        let stored = if builder.type_of(codes).dtype == DType::I4 { DType::I32 } else { DType::U8 };
+        let stored = if matches!(builder.type_of(codes).dtype, DType::I4 | DType::I8) { DType::I32 } else { DType::U8 };
         let codes = builder.as_constant(codes).cloned().map_or(codes, |codes| builder.constant(codes.cast(stored)));
         builder.cast(codes, to)
     };

@@ -61,6 +61,7 @@ fn fit(choice: Choice, weight: &Constant, only_multiplies: bool) -> Choice {
         Some(Scheme::Int4(group)) if weight.shape().len() != 2 || !weight.row_len().is_multiple_of(group) => {
             "its rows do not divide into groups"
         }
+        Some(Scheme::Signed8) if weight.shape().len() != 2 => "it is a convolution",
         _ => return choice,
     };
     Choice { scheme: Some(Scheme::Int8), reason }

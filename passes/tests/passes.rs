@@ -267,3 +267,16 @@ proptest! {
         check(&module, &[&FoldLayerNorm, &NeuralEngineLayout, &HalfPrecision, &CleanUp], 1e-2);
     }
 }
+
+#[test]
+fn audio_is_rounded_once_by_rows_and_tokens_in_blocks() {
+    let tokens = r#"
+        input "ids" %ids : i64[1,1]
+        %table = constant(weight("table", [4,32]))
+        %token = gather %table %ids
+        %scores = linear %token %table
+        output "scores" %scores
+    "#;
+    let signed = Quantize(|_: &Matrix| Choice { scheme: Some(Scheme::Signed8), reason: "asked" });
+    insta::assert_snapshot!(check(&parse(&format!("{BLOCK}{tokens}")), &[&signed, &RoundActivations], 2e-2));
+}

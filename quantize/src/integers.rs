@@ -1,4 +1,4 @@
-//! Evenly spaced codes: 8 bits with a zero point, and 4 bits in groups.
+//! Evenly spaced codes: 8 bits with a zero point or without, and 4 bits in groups.
 
 use half::f16;
 use multiversion::multiversion;
@@ -38,6 +38,15 @@ pub(crate) fn encode_int8_kernels(row: &mut [f32], scale: f32, zero_point: f32, 
             *weight = (nearest(*weight / scale) + correction + zero_point).clamp(0.0, 255.0);
         }
     }
+}
+
+pub(crate) fn signed8_scale(row: &[f32]) -> f32 {
+    f16_at_least(wgc_ir::peak(row) / 127.0)
+}
+
+#[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
+pub(crate) fn encode_signed8(row: &mut [f32], scale: f32) {
+    row.iter_mut().for_each(|weight| *weight = nearest(*weight / scale));
 }
 
 /// The codes that a group's extreme weight is tried at. Past 8 it is clipped, which buys finer steps for the rest.

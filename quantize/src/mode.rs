@@ -21,6 +21,8 @@ pub struct Mode {
     pub name: &'static str,
     /// What most matrices get. With none, the target compresses the weights itself.
     pub scheme: Option<Scheme>,
+    /// Whether what those matrices multiply is rounded to 8 bits too.
+    pub rounds_activations: bool,
     /// How far a sound model may then drift.
     pub tolerance: Tolerance,
 }
@@ -63,6 +65,8 @@ impl Tolerance {
 #[allow(missing_docs)]
 impl Mode {
     pub const INT8: Self = Self::new("int8", Scheme::Int8);
+    pub const W8A8: Self =
+        Self { rounds_activations: true, tolerance: Tolerance::SIX_BITS, ..Self::new("w8a8", Scheme::Signed8) };
     pub const INT4: Self = Self::new("int4", Scheme::Int4(GROUP));
     pub const PALETTE6: Self = Self::new("palette6", Scheme::Palette(6));
     pub const PALETTE4: Self = Self::new("palette4", Scheme::Palette(4));
@@ -71,8 +75,9 @@ impl Mode {
     pub const Q5_1: Self = Self::new("q5_1", Scheme::Q5_1);
     pub const Q4_0: Self = Self::new("q4_0", Scheme::Q4_0);
     pub const Q4_1: Self = Self::new("q4_1", Scheme::Q4_1);
-    const BUILT_IN: [Self; 9] = [
+    const BUILT_IN: [Self; 10] = [
         Self::INT8,
+        Self::W8A8,
         Self::INT4,
         Self::PALETTE6,
         Self::PALETTE4,
@@ -88,17 +93,17 @@ impl Mode {
     /// A mode that gives most matrices this scheme, and expects the error that is usual for it.
     pub const fn new(name: &'static str, scheme: Scheme) -> Self {
         let tolerance = match scheme {
-            Scheme::Int8 | Scheme::Q8_0 => Tolerance::EIGHT_BITS,
+            Scheme::Int8 | Scheme::Signed8 | Scheme::Q8_0 => Tolerance::EIGHT_BITS,
             Scheme::Palette(6) => Tolerance::SIX_BITS,
             Scheme::Q5_0 | Scheme::Q5_1 => Tolerance::FIVE_BITS,
             Scheme::Int4(_) | Scheme::Palette(_) | Scheme::Q4_0 | Scheme::Q4_1 => Tolerance::FOUR_BITS,
         };
-        Self { name, scheme: Some(scheme), tolerance }
+        Self { name, scheme: Some(scheme), rounds_activations: false, tolerance }
     }
 
     /// A mode whose target compresses the weights itself. Unless it is changed, its tolerance is that of 4 bits.
     pub const fn custom(name: &'static str) -> Self {
-        Self { name, scheme: None, tolerance: Tolerance::FOUR_BITS }
+        Self { name, scheme: None, rounds_activations: false, tolerance: Tolerance::FOUR_BITS }
     }
 
     /// The built-in mode of this name.
@@ -141,7 +146,7 @@ impl Choice {
             Some(Role::FirstScores) if usual == Scheme::Int8 => (float, FIRST_ATTENTION),
             Some(Role::FirstScores) if is_four_bit => (int8, FIRST_ATTENTION),
             Some(Role::Stem) => (int8, "every layer inherits its error"),
-            Some(Role::Vocabulary) => (int8, "the vocabulary is also read as a table"),
+            Some(Role::Vocabulary) if usual != Scheme::Signed8 => (int8, "the vocabulary is also read as a table"),
             Some(Role::Values) if is_four_bit => (int8, "values and outputs are the next most sensitive"),
             _ => (Some(usual), "the mode's own scheme"),
         };

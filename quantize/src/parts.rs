@@ -36,6 +36,10 @@ impl Quantizer for Scheme {
                     None,
                 )
             }
+            Self::Signed8 => {
+                let scales = part(Part::Scales, DType::F32, &[rows, 1]);
+                Quantized::new(Encoding::Grouped, vec![part(Part::Codes, DType::I8, whole), scales], None)
+            }
             Self::Int4(group) if group > 0 && group % LANES == 0 && weight.row_len().is_multiple_of(group) => {
                 let scales = part(Part::Scales, DType::F32, &[rows, weight.row_len() / group]);
                 Quantized::new(Encoding::Grouped, vec![part(Part::Codes, DType::I4, whole), scales], None)
@@ -58,6 +62,7 @@ pub fn parse(text: &str, weights: impl FnMut(&str, &[usize]) -> Option<Constant>
     wgc_ir::parse_with(text, weights, &|weight, scheme, size, part| {
         let scheme = match (scheme, size) {
             ("int8", None) => Scheme::Int8,
+            ("signed8", None) => Scheme::Signed8,
             ("int4", Some(group)) => Scheme::Int4(group),
             ("palette", Some(bits)) => Scheme::Palette(bits),
             _ => return None,
@@ -162,6 +167,7 @@ impl Search {
     fn search_row(&self, row: &[f32], grid: &mut [f32]) {
         match self.scheme {
             Scheme::Int8 => (grid[0], grid[1]) = integers::int8_grid(row),
+            Scheme::Signed8 => grid[0] = integers::signed8_scale(row),
             Scheme::Int4(group) => {
                 grid.iter_mut().zip(row.chunks(group)).for_each(|(scale, group)| *scale = integers::int4_scale(group));
             }
@@ -177,6 +183,7 @@ impl Search {
         for (row, grid) in out.chunks_mut(self.weight.row_len()).zip(grids.chunks(self.grid_len)) {
             match (&palette, self.scheme, taps) {
                 (Some(palette), ..) => palette.encode(row, grid[0]),
+                (_, Scheme::Signed8, _) => integers::encode_signed8(row, grid[0]),
                 (_, Scheme::Int4(_), _) => integers::encode_int4(row, grid),
                 (.., Some(taps)) => integers::encode_int8_kernels(row, grid[0], grid[1], taps.iter().product()),
                 (.., None) => integers::encode_int8(row, grid[0], grid[1]),

@@ -12,7 +12,7 @@ pub enum Scheme {
     Int4(usize),
     /// Indices of this many bits (4 or 6) into one palette, after each row is divided by its largest weight.
     Palette(usize),
-    /// ggml's blocks of 32 weights in 8 bits. Only a ggml file holds this scheme and those below.
+    /// ggml's blocks of 32 weights in 8 bits. Only a ggml file holds the schemes that start with `Q`.
     Q8_0,
     /// ggml's blocks in 5 bits, with a scale.
     Q5_0,
@@ -22,6 +22,8 @@ pub enum Scheme {
     Q4_0,
     /// ggml's blocks in 4 bits, with a scale and a minimum.
     Q4_1,
+    /// 8 bits, symmetric, with a scale for each row: what integer kernels multiply by.
+    Signed8,
 }
 
 impl Scheme {
@@ -37,7 +39,7 @@ impl Scheme {
     #[doc(hidden)]
     pub fn ggml_type(self) -> Option<TensorType> {
         Some(match self {
-            Self::Int8 | Self::Int4(_) | Self::Palette(_) => return None,
+            Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) => return None,
             Self::Q8_0 => TensorType::Q8_0,
             Self::Q5_0 => TensorType::Q5_0,
             Self::Q5_1 => TensorType::Q5_1,
@@ -51,6 +53,7 @@ impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Int8 => write!(f, "int8"),
+            Self::Signed8 => write!(f, "signed8"),
             Self::Int4(group) => write!(f, "int4({group})"),
             Self::Palette(bits) => write!(f, "palette({bits})"),
             blocks => f.write_str(blocks.ggml_type().map_or("", TensorType::name)),

@@ -225,6 +225,9 @@ pub(super) struct TargetArguments {
     /// A shorter window of N encoder positions, 50 a second
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub audio_ctx: Option<u32>,
+    /// Compute a few positions in place of the silence that pads short speech. Faster, and nearly exact
+    #[arg(long)]
+    pub pool_silence: bool,
     /// The language of the speech, such as de, or auto to detect it [default: the model's own, or else auto]
     #[arg(long, value_name = "CODE")]
     pub language: Option<String>,
@@ -239,7 +242,11 @@ pub(super) struct TargetArguments {
 impl TargetArguments {
     /// The names of the options that were given and that apply only to some targets.
     pub fn particular(&self) -> impl Iterator<Item = &str> {
-        let built_in = [("optimize-ane", self.optimize_ane == Some(true)), ("compiled-only", self.compiled_only)];
+        let built_in = [
+            ("optimize-ane", self.optimize_ane == Some(true)),
+            ("compiled-only", self.compiled_only),
+            ("pool-silence", self.pool_silence),
+        ];
         built_in
             .into_iter()
             .filter_map(|(name, is_given)| is_given.then_some(name))

@@ -31,6 +31,7 @@ pub(super) struct Summary {
     pub fold_layer_norm: bool,
     pub optimize_ane: bool,
     pub audio_ctx: usize,
+    pub pool_silence: bool,
     pub language: Option<String>,
     pub task: String,
     pub options: BTreeMap<String, String>,
@@ -61,6 +62,7 @@ pub(super) fn select_with_modes<'t>(
     let shapes_output = !arguments.quantize.is_empty()
         || arguments.precision.is_some()
         || arguments.audio_ctx.is_some()
+        || arguments.pool_silence
         || arguments.fold_layer_norm.is_some();
     if arguments.formats.is_empty() && shapes_output {
         return Err(Failure::Usage("these options describe an output. Name its format with -o".into()));
@@ -91,6 +93,7 @@ pub(super) fn select_with_modes<'t>(
         settings.encoder_only = arguments.encoder_only == Some(true);
         settings.compiled_only = arguments.compiled_only;
         settings.audio_ctx = arguments.audio_ctx.map(|positions| positions as usize);
+        settings.pool_silence = arguments.pool_silence && has_option(target, "pool-silence");
         (settings.language, settings.task) = (arguments.language.clone(), arguments.task);
         settings.options = arguments.options.clone();
         settings.options.retain(|name, _| has_option(target, name));
@@ -212,6 +215,7 @@ impl Job<'_> {
             fold_layer_norm: recipe.fold_layer_norm,
             optimize_ane: recipe.optimize_ane,
             audio_ctx: compiled.checkpoint.dimensions().encoder.positions,
+            pool_silence: recipe.pool_silence,
             language: compiled.checkpoint.prompt().language.clone(),
             task: compiled.checkpoint.prompt().task.to_string(),
             options: self.settings.options.clone(),
@@ -222,7 +226,11 @@ impl Job<'_> {
 impl std::fmt::Display for Summary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} for {} ({}", self.format, self.consumer, self.quantization.as_ref().unwrap_or(&self.precision))?;
-        let extras = [(self.fold_layer_norm, "folded"), (self.optimize_ane, "Neural Engine layout")];
+        let extras = [
+            (self.fold_layer_norm, "folded"),
+            (self.optimize_ane, "Neural Engine layout"),
+            (self.pool_silence, "pooled silence"),
+        ];
         extras.iter().filter(|(applies, _)| *applies).try_for_each(|(_, extra)| write!(f, ", {extra}"))?;
         f.write_str(")")
     }

@@ -7,7 +7,7 @@ use wgc_api::{
     Checkpoint, Error, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption,
 };
 
-use crate::whisper_cpp;
+use crate::{POOL_SILENCE, whisper_cpp};
 
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "palette6", "palette4"];
 
@@ -27,7 +27,7 @@ pub(crate) fn emitter(settings: &Settings) -> CoreMl {
 }
 
 pub(crate) fn options() -> Vec<TargetOption> {
-    ["optimize-ane", "compiled-only"].map(TargetOption::built_in).into()
+    vec![TargetOption::built_in("optimize-ane"), TargetOption::built_in("compiled-only"), POOL_SILENCE]
 }
 
 /// The scripts' decoder. It has no cache and no position, so it scores only what follows the first token.
@@ -62,6 +62,11 @@ impl Target for CoreMlWhisperCpp {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        if settings.pool_silence {
+            return Err(whisper_cpp::cannot_pool(
+                "Core ML's static shapes allow no other. Leave --pool-silence out, or use --for whisperkit",
+            ));
+        }
         let (name, model) = (&settings.name, whisper_cpp::model_stem(settings));
         let bundle = |half| format!("{}-{half}", whisper_cpp::without_quantization(&model));
         let usage = format!(
@@ -103,10 +108,10 @@ impl Target for CoreMlWhisperCoreMl {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        if settings.audio_ctx.is_some() {
+        if settings.audio_ctx.is_some() || settings.pool_silence {
             return Err(Error::Refused(
-                "whisper.coreml's signature has a fixed 30-second window, so it cannot use --audio-ctx. \
-                 Use --for whisper.cpp or --for whisperkit"
+                "whisper.coreml's signature has a fixed 30-second window, so it cannot use --audio-ctx, \
+                 and --pool-silence would lose speech silently. Use --for whisperkit, or for --audio-ctx alone --for whisper.cpp"
                     .into(),
             ));
         }

@@ -9,7 +9,7 @@ mod optimum;
 mod whisper_cpp;
 mod whisperkit;
 
-use wgc_api::{Checkpoint, Error, Result, Settings, Target};
+use wgc_api::{Checkpoint, Error, Result, Settings, Target, TargetOption};
 
 pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
 pub use genai::OpenVinoGenAi;
@@ -18,6 +18,8 @@ pub use migraphx::{MiGraphXAmdExample, MiGraphXWhisperMgx};
 pub use openvino::OpenVinoWhisperCpp;
 pub use optimum::OnnxOptimum;
 pub use whisperkit::CoreMlWhisperKit;
+
+const POOL_SILENCE: TargetOption = TargetOption::built_in("pool-silence");
 
 /// Every built-in target. The first of each format is that format's default.
 pub fn all() -> Vec<Box<dyn Target>> {
@@ -45,6 +47,17 @@ fn require_whole_seconds(consumer: &str, settings: &Settings) -> Result<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// With static shapes, the place of the padding must be known beforehand.
+fn require_known_padding(runtime: &str, settings: &Settings) -> Result<()> {
+    if settings.pool_silence && settings.audio_ctx.is_none() {
+        return Err(Error::Refused(format!(
+            "{runtime} needs static shapes, so --pool-silence must be told how long the speech can be. \
+             Give a window shorter than the model's own: --audio-ctx 500 is for 10 seconds"
+        )));
+    }
+    Ok(())
 }
 
 /// The longest text that the decoder takes.

@@ -4,9 +4,9 @@ use wgc_api::emit::Onnx;
 use wgc_api::ir::{Binary, Cache, CachePart, DType, Layout, Mask, Op, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::{Decoding, Prompt};
-use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target};
+use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{optimum, text_positions};
+use crate::{POOL_SILENCE, optimum, require_known_padding, text_positions};
 
 const AUDIO: &str = "encoder_hidden_states";
 const ASR_PY: &str =
@@ -30,7 +30,11 @@ macro_rules! target {
             }
 
             fn quantizations(&self) -> &[&str] {
-                optimum::QUANTIZATIONS
+                &["int8", "int4"]
+            }
+
+            fn options(&self) -> Vec<TargetOption> {
+                vec![POOL_SILENCE]
             }
 
             fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
@@ -44,6 +48,7 @@ target!(MiGraphXWhisperMgx, "whisper-mgx", "decoder_", "");
 target!(MiGraphXAmdExample, "amd-example", "", ASR_PY);
 
 fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str, advice: &str) -> Result<Plan> {
+    require_known_padding("MIGraphX", settings)?;
     let usage = "Keep the files together. Shapes are static, so each model loads as it is:\n  \
                  model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
                  cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";

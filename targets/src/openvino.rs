@@ -1,17 +1,22 @@
 //! OpenVINO for whisper.cpp, which runs only the encoder there.
 
 use wgc_api::emit::OpenVino;
-use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Target};
+use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Target, TargetOption};
 
-use crate::whisper_cpp;
+use crate::{POOL_SILENCE, whisper_cpp};
 
-pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "int4"];
+pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "w8a8", "int4"];
 
 /// OpenVINO stores f16 and picks the arithmetic for each device itself. Folding would lose exactness and gain no speed.
 pub(crate) fn recipe(settings: &Settings) -> Recipe {
     let mut recipe = Recipe::new(settings, Precision::F16, false);
     recipe.computes_in_f32 = true;
     recipe
+}
+
+/// The NPU needs static shapes.
+pub(crate) fn devices(settings: &Settings) -> &'static str {
+    if settings.pool_silence && settings.audio_ctx.is_none() { "CPU or GPU" } else { "CPU, GPU or NPU" }
 }
 
 /// `-o openvino --for whisper.cpp`
@@ -30,11 +35,19 @@ impl Target for OpenVinoWhisperCpp {
         QUANTIZATIONS
     }
 
+    fn options(&self) -> Vec<TargetOption> {
+        vec![POOL_SILENCE]
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        if settings.pool_silence && settings.audio_ctx.is_some() {
+            return Err(whisper_cpp::cannot_pool("Leave --audio-ctx out, or use --for genai"));
+        }
         let model = whisper_cpp::model_stem(settings);
         let usage = format!(
             "Build whisper.cpp with -DWHISPER_OPENVINO=1, keep both files beside {model}.bin (-o ggml writes one), \
-             and run, with CPU, GPU or NPU as the device:\n  {} -oved CPU",
+             and run, with {} as the device:\n  {} -oved CPU",
+            devices(settings),
             whisper_cpp::command(checkpoint, settings, &model)
         );
         let mut plan = Plan::new(recipe(settings), &usage);

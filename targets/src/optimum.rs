@@ -4,11 +4,9 @@ use wgc_api::emit::Onnx;
 use wgc_api::ir::{Cache, DType, Dim, Layout, Op, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::Decoding;
-use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target};
+use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::require_whole_seconds;
-
-pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "int4"];
+use crate::{POOL_SILENCE, require_whole_seconds};
 
 /// ONNX defaults to f32, where folding is exact. In f16 it would round weights that were exact.
 pub(crate) fn recipe(settings: &Settings) -> Recipe {
@@ -28,7 +26,11 @@ impl Target for OnnxOptimum {
     }
 
     fn quantizations(&self) -> &[&str] {
-        QUANTIZATIONS
+        &["int8", "w8a8", "int4"]
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        vec![POOL_SILENCE]
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
@@ -40,7 +42,8 @@ impl Target for OnnxOptimum {
         let encoder = Graph::encoder(checkpoint, "encoder_model", ports, Dim::symbol("batch_size"))?;
         plan.add(Onnx::new("encoder_model.onnx_data"), [encoder]);
         if !settings.encoder_only {
-            plan.add(Onnx::new("decoder_model.onnx_data"), [decoder(checkpoint, false)?, decoder(checkpoint, true)?]);
+            let emitter = Onnx::new("decoder_model.onnx_data").merged("decoder_model_merged", "use_cache_branch");
+            plan.add(emitter, [decoder(checkpoint, false)?, decoder(checkpoint, true)?]);
             plan.add_side_files(checkpoint)?;
         }
         Ok(plan)
@@ -53,8 +56,11 @@ fn decoder(checkpoint: &Checkpoint, has_past: bool) -> Result<Graph> {
         ["batch_size", "decoder_sequence_length", "past_decoder_sequence_length"].map(Dim::symbol);
     let (name, past) = if has_past { ("decoder_with_past", past) } else { ("decoder", 0.into()) };
     let mut signature = Signature::new(name, checkpoint, &batch);
-    let tokens = signature.take("input_ids", DType::I64, shape![batch, &fresh], Signal::Tokens)?;
-    let audio = signature.audio("encoder_hidden_states", DType::F32, Layout::Rows)?;
+    let tokens = signature.take("input_ids", DType::I64, shape![&batch, &fresh], Signal::Tokens)?;
+    // The merged decoder's first call gets every cache empty, so none can have a fixed length.
+    let frames = if has_past { Dim::symbol("encoder_sequence_length") } else { checkpoint.encoded_positions().into() };
+    let audio_shape = shape![batch, frames, checkpoint.dimensions().width];
+    let audio = signature.take("encoder_hidden_states", DType::F32, audio_shape, Signal::Audio(Layout::Rows))?;
     let positions =
         signature.apply(Op::Range { start: past.clone(), length: fresh.clone(), dtype: DType::I64 }, &[])?;
     let mut run = Decoding::new(tokens, positions, audio);

@@ -1,7 +1,7 @@
 //! How whisper.cpp finds its files, which all of its targets must agree on.
 
 use wgc_api::whisper::Task;
-use wgc_api::{Checkpoint, Settings};
+use wgc_api::{Checkpoint, Error, Settings};
 
 /// whisper.cpp steps through audio 30 seconds at a time, whatever the model's window.
 const STEP_POSITIONS: usize = 1500;
@@ -50,4 +50,12 @@ pub(crate) fn encoder_warnings(checkpoint: &Checkpoint, settings: &Settings) -> 
         )
     });
     lost_speech(checkpoint).into_iter().chain(mismatch)
+}
+
+/// Why whisper.cpp cannot have an encoder that pools a fixed part of its window.
+pub(crate) fn cannot_pool(remedy: &str) -> Error {
+    Error::Refused(format!(
+        "whisper.cpp gives its encoder 30 seconds at a time, so one that pools all but a fixed part of them \
+         would lose speech silently. {remedy}"
+    ))
 }

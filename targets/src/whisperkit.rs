@@ -5,7 +5,7 @@ use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::{self, Decoding, FRAMES_PER_POSITION, Prompt, Task};
 use wgc_api::{Checkpoint, Error, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{coreml, text_positions};
+use crate::{coreml, require_known_padding, text_positions};
 
 const MEL: &str = "melspectrogram_features";
 const AUDIO: &str = "encoder_output_embeds";
@@ -36,6 +36,7 @@ impl Target for CoreMlWhisperKit {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        require_known_padding("Core ML", settings)?;
         if !settings.encoder_only {
             check(checkpoint)?;
         }
@@ -120,7 +121,7 @@ fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>) -> Res
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F16, Signal::Logits)?;
     if let Some(alignment) = decoded.alignment {
-        let row = signature.reshape(alignment, shape![1, checkpoint.dimensions().encoder.positions])?;
+        let row = signature.reshape(alignment, shape![1, checkpoint.encoded_positions()])?;
         let row = signature.cast(row, DType::F16)?;
         signature.output("alignment_heads_weights", row);
     }

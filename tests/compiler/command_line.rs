@@ -104,6 +104,22 @@ fn a_window_that_cannot_be_used_is_refused_with_the_reason() {
 }
 
 #[test]
+fn pooling_is_refused_where_it_could_lose_speech() {
+    let sandbox = Sandbox::new();
+    for (options, cause) in [
+        ("-o coreml", "would lose speech silently"),
+        ("-o coreml --audio-ctx 10", "would lose speech silently"),
+        ("-o coreml --for whisper.coreml", "would lose speech silently"),
+        ("-o openvino --audio-ctx 10", "would lose speech silently"),
+        ("-o coreml --for whisperkit", "needs static shapes"),
+        ("-o migraphx --audio-ctx 50", "needs static shapes"),
+    ] {
+        sandbox.fail(&format!("compile {MODEL} --pool-silence {options}"), 1, &[cause]);
+    }
+    assert_eq!(sandbox.list("."), [MODEL]);
+}
+
+#[test]
 fn a_missing_file_is_not_taken_for_a_hub_id() {
     Sandbox::new().fail("compile absent.safetensors -o coreml", 1, &["absent.safetensors: no such file"]);
 }

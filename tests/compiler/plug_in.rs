@@ -76,5 +76,8 @@ fn errors_say_what_kind_they_are() {
 #[test]
 fn the_emitter_passes_the_suite_for_static_f32_modules() {
     let refused = wgc::suite::check(&emitter::Nnef).unwrap();
-    assert_eq!(refused, ["causal", "indices", "half", "int8", "int4", "palettes", "symbolic", "state"]);
+    assert_eq!(
+        refused,
+        ["causal", "indices", "half", "int8", "int4", "palettes", "symbolic", "state", "nonzero", "rounded"]
+    );
 }

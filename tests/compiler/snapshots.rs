@@ -108,7 +108,7 @@ fn onnx_text(bytes: &[u8]) -> String {
 #[test]
 fn the_built_in_emitters_pass_the_suite() {
     let emitters: [(&dyn Emitter, &[&str]); 4] = [
-        (&CoreMl::default(), &["symbolic", "state"]),
+        (&CoreMl::default(), &["symbolic", "state", "nonzero"]),
         (&Onnx::new("weights.bin"), &["state"]),
         (&OpenVino::portable(), &["state"]),
         (&OpenVino::stateful(), &[]),

@@ -47,14 +47,19 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())
 
 
-def word_error_rate(got: str, want: str) -> float:
-    edits = list(range(len(words(want)) + 1))
-    for count, heard in enumerate(words(got), start=1):
+def word_edits(got: list[str], want: list[str]) -> int:
+    edits = list(range(len(want) + 1))
+    for count, heard in enumerate(got, start=1):
         before, edits = edits, [count]
-        for at, spoken in enumerate(words(want)):
+        for at, spoken in enumerate(want):
             edits.append(min(before[at] + (heard != spoken), before[at + 1] + 1, edits[at] + 1))
-    print(f"{edits[-1]} of {len(words(want))} words differ in {got!r}")
-    return edits[-1] / len(words(want))
+    return edits[-1]
+
+
+def word_error_rate(got: str, want: str) -> float:
+    edits = word_edits(words(got), words(want))
+    print(f"{edits} of {len(words(want))} words differ in {got!r}")
+    return edits / len(words(want))
 
 
 class Reference:

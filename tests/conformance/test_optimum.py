@@ -11,11 +11,14 @@ from safetensors.torch import load_file, save_file
 from transformers import WhisperProcessor
 
 from reference import MAX_NEW_TOKENS, SAMPLE_RATE, error, word_error_rate
+from runtimes.onnx_graph import Graph
 
 
-def check(folder, ref, logits_bound, searches=((1, 1),)):
+def check(folder, ref, logits_bound, searches=((1, 1),), **loading):
     """Uses nothing but the folder, as its user would."""
-    model, processor = ORTModelForSpeechSeq2Seq.from_pretrained(folder), WhisperProcessor.from_pretrained(folder)
+    model = ORTModelForSpeechSeq2Seq.from_pretrained(folder, **loading)
+    assert model.decoder.is_merged == loading.get("use_merged", True)
+    processor = WhisperProcessor.from_pretrained(folder)
     mel = processor(ref.audio, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
     logits = model(input_features=mel, decoder_input_ids=torch.tensor([ref.tokens])).logits
     assert error(logits[0].numpy(), ref.logits) <= logits_bound
@@ -25,8 +28,13 @@ def check(folder, ref, logits_bound, searches=((1, 1),)):
         assert word_error_rate(text, ref.text) == 0
 
 
-def test_greedy_beams_and_batches(compiled, ref):
-    check(compiled("-o onnx"), ref, 1e-4, searches=[(1, 1), (3, 2)])
+@pytest.mark.parametrize("loading", [{}, {"use_merged": False}, {"use_io_binding": True}], ids=str)
+def test_greedy_beams_and_batches(compiled, ref, loading):
+    check(compiled("-o onnx"), ref, 1e-4, searches=[(1, 1), (3, 2)], **loading)
+
+
+def test_the_merged_decoder_is_well_formed(compiled):
+    assert Graph(compiled("-o onnx") / "decoder_model_merged.onnx").shapes["use_cache_branch"] == [1]
 
 
 def test_bare_weights(compiled, bare_pt, ref):
@@ -38,7 +46,7 @@ def test_a_short_window(compiled, short_ref):
 
 
 @pytest.mark.parametrize(
-    ("options", "bound"), [("--precision f16", 6e-3), ("--quantize int8", 3e-2), ("--quantize int4", 0.3)]
+    ("options", "bound"), [("--precision f16", 6e-3), ("--quantize int8", 3e-2), ("--quantize w8a8", 6e-2), ("--quantize int4", 0.3)]
 )
 def test_smaller_weights(compiled, ref, options, bound):
     check(compiled(f"-o onnx {options}"), ref, bound)

@@ -8,6 +8,7 @@ use crate::{Dimensions, Error, HeadCounts, Prompt, Provenance, Task};
 
 /// The output matrix of a model that does not share it with the token embedding.
 const UNTIED_OUTPUT: &str = "proj_out.weight";
+const POSITIONS: &str = "encoder.embed_positions.weight";
 
 /// A vocabulary that is loaded at its first use, or the reason why it could not be.
 type LazyVocabulary = LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>;
@@ -135,10 +136,29 @@ impl Checkpoint {
     /// The same model with a window of only the first `positions` encoder positions, if it has that many.
     pub fn with_audio_positions(&self, positions: usize) -> Option<Self> {
         let mut shortened = self.clone();
-        let table = shortened.weights.get_mut("encoder.embed_positions.weight")?;
+        let table = shortened.weights.get_mut(POSITIONS)?;
         *table = table.rows(0..positions).ok()?;
         shortened.dimensions.encoder.positions = positions;
         Some(shortened)
+    }
+
+    /// The same model with a window of only `positions`, which its encoder pads with silence to the length that it has now.
+    #[doc(hidden)]
+    pub fn with_padded_window(&self, positions: usize) -> Option<Self> {
+        let mut padded = self.clone();
+        padded.dimensions.encoder.positions = positions;
+        (1..=self.encoded_positions()).contains(&positions).then_some(padded)
+    }
+
+    /// The same model with the window and the padding of another, if it has that many positions.
+    #[doc(hidden)]
+    pub fn with_window_of(&self, other: &Self) -> Option<Self> {
+        self.with_audio_positions(other.encoded_positions())?.with_padded_window(other.dimensions.encoder.positions)
+    }
+
+    /// The length of the encoder's output. It is the window's, unless the encoder pads a short one to pool the silence.
+    pub fn encoded_positions(&self) -> usize {
+        self.weights[POSITIONS].row_count()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
-use wgc_ir::{Binary, Builder, Constant, Leaf, LeafError, Op, Reduction, Result, Unary, Value, shape};
+use wgc_ir::{Binary, Builder, Constant, DType, Leaf, LeafError, Op, Reduction, Result, Unary, Value, shape};
 
 /// Samples of audio in a second.
 pub const SAMPLE_RATE: usize = 16_000;
@@ -59,12 +59,32 @@ pub fn spectrogram(builder: &mut Builder, samples: Value, mels: usize) -> Result
     let logarithm = builder.apply(Op::Unary(Unary::Log), &[floored])?;
     let bels = builder.binary_scalar(Binary::Mul, logarithm, std::f32::consts::LOG10_E)?;
 
-    let loudest =
-        [2, 1].iter().try_fold(bels, |x, &axis| builder.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))?;
+    let loudest = loudest(builder, bels)?;
     let quietest = builder.binary_scalar(Binary::Sub, loudest, 8.0)?;
     let limited = builder.binary(Binary::Max, bels, quietest)?;
     let shifted = builder.binary_scalar(Binary::Add, limited, 4.0)?;
     builder.binary_scalar(Binary::Mul, shifted, 0.25)
+}
+
+/// A spectrogram `[B, M, F]`, lengthened to `frames` by what more silence would have given.
+pub(crate) fn padded(builder: &mut Builder, mel: Value, frames: usize) -> Result<Value> {
+    let [_, mels, length] = builder.dims(mel)?;
+    let Some(missing) = length.fixed().filter(|&length| length < frames).map(|length| frames - length) else {
+        return Ok(mel);
+    };
+    // `spectrogram`'s two floors, after its shift and scale.
+    let loudest = loudest(builder, mel)?;
+    let quietest = builder.binary_scalar(Binary::Sub, loudest, 2.0)?;
+    let mut silence = builder.binary_scalar(Binary::Max, quietest, -1.5)?;
+    for shape in [[mels.offset(), 1], [1, missing]] {
+        let zeros = builder.constant(Constant::literal(DType::F32, &shape, vec![0.0; shape[0] * shape[1]])?);
+        silence = builder.binary(Binary::Add, silence, zeros)?;
+    }
+    builder.concat(&[mel, silence], 2)
+}
+
+fn loudest(builder: &mut Builder, mel: Value) -> Result<Value> {
+    [2, 1].iter().try_fold(mel, |x, &axis| builder.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))
 }
 
 fn table(name: &str, shape: &[usize], entry: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Constant {

@@ -4,6 +4,7 @@
 
 use wgc_ir::{Attention, Binary, Builder, Cache, CachePart, Dim, Error, Layout, Mask, Op, Result, Role, Value};
 
+use crate::mel::FRAMES_PER_POSITION;
 use crate::{Checkpoint, Stack};
 
 const NORM_EPSILON: f32 = 1e-5;
@@ -103,7 +104,8 @@ struct Half<'a> {
 
 impl Half<'_> {
     fn stem(&mut self, mel: Value) -> Result<Value> {
-        let mut x = mel;
+        self.enter("stem.padding");
+        let mut x = crate::mel::padded(self.builder, mel, FRAMES_PER_POSITION * self.checkpoint.encoded_positions())?;
         for (name, stride, role) in [("conv1", 1, Role::Entry), ("conv2", 2, Role::Stem)] {
             self.enter_matrix(&format!("stem.{name}"), role);
             x = self.apply_weights(Op::Conv { stride, padding: 1 }, name, x)?;

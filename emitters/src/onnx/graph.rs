@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use wgc_codecs::onnx::{self, Attribute, Entry, attribute_type, data_type};
 use wgc_ir::{Constant, DType, Dim, Module, Port, Result, Value};
 
+use super::MICROSOFT;
 use crate::names::Names;
 use crate::reshape::find_symbol;
 use crate::{Contents, cannot_express};
@@ -16,22 +17,26 @@ const ALIGNMENT: u64 = 4096;
 pub(super) struct Weights {
     file: String,
     pub(super) contents: Contents,
-    nibbles: HashMap<Constant, u64>,
+    unsigned: HashMap<Constant, u64>,
 }
 
 impl Weights {
     pub(super) fn new(file: &str) -> Self {
-        Self { file: file.into(), contents: Contents::default(), nibbles: HashMap::new() }
+        Self { file: file.into(), contents: Contents::default(), unsigned: HashMap::new() }
     }
 
-    /// Stores signed 4-bit codes as `MatMulNBits` reads them: unsigned, around 8.
-    fn store_nibbles(&mut self, codes: &Constant) -> u64 {
-        *self.nibbles.entry(codes.clone()).or_insert_with(|| {
-            self.contents.align(ALIGNMENT);
-            self.contents.push_encoded(codes, codes.row_len() / 2, |codes, bytes| {
+    /// Stores signed codes as ONNX Runtime's kernels read them: unsigned, around the middle of their range.
+    fn store_unsigned(&mut self, codes: &Constant) -> u64 {
+        let encode: fn(&[f32], &mut [u8]) = match codes.dtype() {
+            DType::I4 => |codes, bytes| {
                 let pairs = bytes.iter_mut().zip(codes.as_chunks().0);
                 pairs.for_each(|(byte, [low, high])| *byte = (low + 8.0 + (high + 8.0) * 16.0) as u8);
-            })
+            },
+            _ => |codes, bytes| bytes.iter_mut().zip(codes).for_each(|(byte, code)| *byte = (code + 128.0) as u8),
+        };
+        *self.unsigned.entry(codes.clone()).or_insert_with(|| {
+            self.contents.align(ALIGNMENT);
+            self.contents.push_encoded(codes, codes.byte_len() / codes.row_count(), encode)
         })
     }
 }
@@ -46,6 +51,8 @@ pub(super) struct GraphWriter<'a> {
     values: HashMap<Value, String>,
     initializers: HashMap<Constant, String>,
     shapes: HashMap<Vec<Dim>, String>,
+    /// For each value whose rows have been rounded to 8 bits, their codes and their steps.
+    pub(super) rounded: HashMap<Value, [String; 2]>,
 }
 
 impl<'a> GraphWriter<'a> {
@@ -59,6 +66,7 @@ impl<'a> GraphWriter<'a> {
             values: module.inputs().iter().map(|port| (port.value, port.name.clone())).collect(),
             initializers: HashMap::new(),
             shapes: HashMap::new(),
+            rounded: HashMap::new(),
         }
     }
 
@@ -91,7 +99,7 @@ impl<'a> GraphWriter<'a> {
         match (self.values.get(&value), self.module.as_constant(value)) {
             (Some(name), _) => Ok(name.clone()),
             (None, Some(constant)) => self.initializer(constant),
-            (None, None) => Err(cannot_express("ONNX", "4-bit weights outside a linear layer")),
+            (None, None) => Err(cannot_express("ONNX", "signed codes outside a linear layer or a lookup")),
         }
     }
 
@@ -110,6 +118,13 @@ impl<'a> GraphWriter<'a> {
         let output: Vec<_> = (0..outputs).map(|_| self.fresh_name(op)).collect();
         let (name, op_type, input) = (output[0].clone(), op.into(), inputs.to_vec());
         self.graph.node.push_mut(onnx::Node { name, op_type, input, output, attribute, ..Default::default() })
+    }
+
+    /// Adds one of ONNX Runtime's own ops.
+    pub(super) fn microsoft(&mut self, op: &str, inputs: &[String], attributes: impl Into<Vec<Attribute>>) -> String {
+        let node = self.add_node(op, inputs, attributes.into(), 1);
+        node.domain = MICROSOFT.into();
+        node.output[0].clone()
     }
 
     fn fresh_name(&mut self, kind: &str) -> String {
@@ -132,10 +147,10 @@ impl<'a> GraphWriter<'a> {
         Ok(self.graph.initializer.push_mut(tensor).name.clone())
     }
 
-    /// 4-bit codes `[O, I]` as the bytes `[O, groups, I / groups / 2]`.
-    pub(super) fn nibble_initializer(&mut self, codes: &Constant, groups: usize) -> String {
-        let mut tensor = self.tensor(data_type::UINT8, &[codes.row_count(), groups, codes.row_len() / groups / 2]);
-        let offset = self.weights.store_nibbles(codes);
+    /// Signed codes, as unsigned bytes in this shape.
+    pub(super) fn unsigned_initializer(&mut self, codes: &Constant, shape: &[usize]) -> String {
+        let mut tensor = self.tensor(data_type::UINT8, shape);
+        let offset = self.weights.store_unsigned(codes);
         self.place_outside(&mut tensor, offset, codes.byte_len());
         self.graph.initializer.push_mut(tensor).name.clone()
     }
@@ -157,7 +172,7 @@ impl<'a> GraphWriter<'a> {
         self.initializer(&Constant::literal(DType::I64, shape, values.into_iter().map(|value| value as f32))?)
     }
 
-    /// A vector of lengths, read at run time from the shapes of the inputs.
+    /// A vector of lengths, read at run time from the shapes that define their symbols.
     pub(super) fn lengths(&mut self, dims: &[Dim]) -> Result<String> {
         if let Some(name) = self.shapes.get(dims) {
             return Ok(name.clone());
@@ -193,9 +208,12 @@ fn describe(module: &Module, port: &Port) -> Result<onnx::ValueInfo> {
         dim_value: dim.fixed().map(|length| length as i64),
         dim_param: dim.fixed().is_none().then(|| dim.to_string()),
     };
-    let shape = Some(onnx::Shape { dim: declared.shape.iter().map(dimension).collect() });
-    let tensor_type = Some(onnx::TensorType { elem_type: element_type(declared.dtype)?, shape });
-    Ok(onnx::ValueInfo { name: port.name.clone(), r#type: Some(onnx::Type { tensor_type }) })
+    Ok(value_info(&port.name, element_type(declared.dtype)?, declared.shape.iter().map(dimension).collect()))
+}
+
+pub(super) fn value_info(name: &str, elem_type: i32, dim: Vec<onnx::Dimension>) -> onnx::ValueInfo {
+    let tensor_type = Some(onnx::TensorType { elem_type, shape: Some(onnx::Shape { dim }) });
+    onnx::ValueInfo { name: name.into(), r#type: Some(onnx::Type { tensor_type }) }
 }
 
 pub(super) fn element_type(dtype: DType) -> Result<i32> {
@@ -206,11 +224,12 @@ pub(super) fn element_type(dtype: DType) -> Result<i32> {
         DType::I32 => data_type::INT32,
         DType::Bool => data_type::BOOL,
         DType::U8 => data_type::UINT8,
+        DType::I8 => data_type::INT8,
         other => return Err(cannot_express("ONNX", format_args!("{other} tensors"))),
     })
 }
 
-fn attribute(name: &str, r#type: i32) -> Attribute {
+pub(super) fn attribute(name: &str, r#type: i32) -> Attribute {
     Attribute { name: name.into(), r#type, ..Default::default() }
 }
 

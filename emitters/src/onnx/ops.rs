@@ -1,8 +1,7 @@
-//! How each op is spelled in ONNX.
+//! How each op is spelled in ONNX. Quantized weights have a file of their own.
 
 use wgc_ir::{Binary, Call, Constant, DType, Dim, Encoding, Node, Op, Reduction, Result, Unary, Value};
 
-use super::MICROSOFT;
 use super::graph::{GraphWriter, element_type, float, int, ints, text};
 use crate::{cannot_express, reshape};
 
@@ -11,6 +10,13 @@ impl GraphWriter<'_> {
     pub(super) fn translate(&mut self, node: &Node) -> Result<Vec<String>> {
         match (&node.op, node.call()) {
             (Op::Constant(_) | Op::Dequantize(Encoding::Grouped), _) => return Ok(Vec::new()),
+            (Op::Round { .. }, Call::Unary { x }) => return Ok(vec![self.name_of(x)?]),
+            (_, Call::Linear { x, weight, bias }) if let Some(signed) = self.signed(weight) => {
+                return Ok(vec![self.signed_linear(x, &signed, bias)?]);
+            }
+            (_, Call::Gather { table, indices }) if let Some(signed) = self.signed(table) => {
+                return Ok(vec![self.signed_rows(&signed, indices)?]);
+            }
             (_, Call::Linear { x, weight, bias }) => return Ok(vec![self.linear(node, x, weight, bias)?]),
             (_, Call::Dequantize { codes, floats, zero_points: Some(zero_points) }) => {
                 return Ok(vec![self.dequantize(codes, floats, zero_points)?]);
@@ -42,6 +48,10 @@ impl GraphWriter<'_> {
                 ("Pad", vec![text("mode", "reflect")])
             }
             Op::Gather => ("Gather", vec![]),
+            Op::Nonzero { .. } => {
+                inputs = vec![self.node("NonZero", &inputs, []), self.integers(&[1], [-1])?];
+                ("Reshape", vec![])
+            }
             Op::Unary(Unary::Erf) => ("Erf", vec![]),
             Op::Unary(Unary::Log) => ("Log", vec![]),
             Op::Unary(Unary::Sqrt) => ("Sqrt", vec![]),
@@ -76,7 +86,7 @@ impl GraphWriter<'_> {
         Ok(self.add_node(op, &inputs, attributes, node.results.len()).output.clone())
     }
 
-    fn names_of(&mut self, values: &[Value]) -> Result<Vec<String>> {
+    pub(super) fn names_of(&mut self, values: &[Value]) -> Result<Vec<String>> {
         values.iter().map(|&value| self.name_of(value)).collect()
     }
 
@@ -87,51 +97,19 @@ impl GraphWriter<'_> {
         }
     }
 
-    fn cast(&mut self, x: String, from: DType, to: DType) -> Result<String> {
+    pub(super) fn cast(&mut self, x: String, from: DType, to: DType) -> Result<String> {
         Ok(if from == to { x } else { self.node("Cast", &[x], [int("to", element_type(to)? as usize)]) })
     }
 
     /// `Gemm` reads the weight as it is stored, so nothing is transposed and a tied embedding is stored once.
     fn linear(&mut self, node: &Node, x: Value, weight: Value, bias: Option<Value>) -> Result<String> {
         let module = self.module;
-        if let Some(decoder @ Node { op: Op::Dequantize(Encoding::Grouped), .. }) = module.producer(weight)
-            && let Call::Dequantize { codes, floats, .. } = decoder.call()
-        {
-            return self.four_bit_linear(x, [codes, floats], bias);
-        }
         let (x, parameters) = (self.name_of(x)?, self.names_of(&Vec::from_iter([weight].into_iter().chain(bias)))?);
         let matrix = self.integers(&[2], [-1, module.type_of(weight).shape[1].offset() as i64])?;
         let inputs = [vec![self.node("Reshape", &[x, matrix], [])], parameters].concat();
         let product = self.node("Gemm", &inputs, [int("transB", 1)]);
         let shape = self.target_shape(&[], &module.type_of(node.result()).shape)?;
         Ok(self.node("Reshape", &[product, shape], []))
-    }
-
-    fn four_bit_linear(&mut self, x: Value, [codes, scales]: [Value; 2], bias: Option<Value>) -> Result<String> {
-        let (codes, scales) = (self.constant(codes)?, self.constant(scales)?);
-        let (outputs, width, groups) = (codes.row_count(), codes.row_len(), scales.row_len());
-        let inputs = [
-            self.name_of(x)?,
-            self.nibble_initializer(&codes, groups),
-            self.initializer(&scales.reshape(&[outputs * groups])?)?,
-        ];
-        let sizes = vec![int("K", width), int("N", outputs), int("bits", 4), int("block_size", width / groups)];
-        let product = self.add_node("MatMulNBits", &inputs, sizes, 1);
-        product.domain = MICROSOFT.into();
-        let product = product.output[0].clone();
-        Ok(self.names_of(bias.as_slice())?.into_iter().fold(product, |sum, bias| self.node("Add", &[sum, bias], [])))
-    }
-
-    /// Before opset 19, `DequantizeLinear` gives f32 only.
-    fn dequantize(&mut self, codes: Value, scales: Value, zero_points: Value) -> Result<String> {
-        let scales = self.constant(scales)?;
-        let inputs = [self.name_of(codes)?, self.initializer(&scales.cast(DType::F32))?, self.name_of(zero_points)?];
-        let weights = self.node("DequantizeLinear", &inputs, [int("axis", 0)]);
-        self.cast(weights, DType::F32, scales.dtype())
-    }
-
-    fn constant(&self, value: Value) -> Result<Constant> {
-        self.module.as_constant(value).cloned().ok_or_else(|| cannot_express("ONNX", "computed quantization scales"))
     }
 
     fn range(&mut self, start: &Dim, length: &Dim, dtype: DType) -> Result<String> {

@@ -3,7 +3,7 @@
 //! The CPU plug-in fuses these chains into an in-place cache, and the NPU's rewrites them by pattern, so their exact
 //! form matters: each comment below names a rule that one of them has.
 
-use wgc_ir::{Attention, Cache, Constant, DType, Dim, Mask, Result, Value, shape};
+use wgc_ir::{Attention, Cache, DType, Dim, Mask, Result, Value, shape};
 
 use super::net::{Attributes, Out, PortType};
 use super::translator::Translator;
@@ -13,7 +13,10 @@ const HIDDEN: f32 = -65504.0;
 
 impl Translator<'_> {
     pub(super) fn cache(&mut self, cache: &Cache, rows: Value, result: Value) -> Result<()> {
+        // What fills a state becomes a model of its own, in which a shared constant is a mere input, and slow.
+        self.net.forget_constants();
         let (fresh, rows) = (self.split_heads(rows, cache.heads)?, self.module.type_of(rows));
+        self.net.forget_constants();
         let mut port = self.net.type_of(fresh);
         port.dims[2] = None;
         // The layer must be the first number in the id, and a growing cache must say `decoder`.
@@ -96,10 +99,6 @@ impl Translator<'_> {
         let mask = self.net.add("Slice", &[], &[mask, start, stop, step, axes], self.net.type_of(mask));
         self.attention.causal_masks.insert((positions, keys.clone()), mask);
         Ok(mask)
-    }
-
-    fn scalar(&mut self, number: f32, dtype: DType) -> Out {
-        self.net.constant(&Constant::scalar(number, dtype))
     }
 
     fn split_heads(&mut self, value: Value, heads: usize) -> Result<Out> {

@@ -1,6 +1,7 @@
 //! OpenVINO's IR, version 11: a graph in XML and its weights in a plain binary file.
 
 mod attention;
+mod integer;
 mod net;
 mod ops;
 mod tokenizer;
@@ -10,7 +11,7 @@ use wgc_ir::{Encoding, Module, Node, Op, Result};
 
 use crate::{Emitter, Files, Unit, is_basic};
 pub use tokenizer::BytePairTokenizer;
-use translator::Translator;
+use translator::{Translator, has_state};
 
 /// Writes `STEM.xml` and `STEM.bin` for each module.
 pub struct OpenVino {
@@ -36,7 +37,8 @@ impl Emitter for OpenVino {
             Op::Attention(how) => self.keeps_attention && how.probabilities.is_empty(),
             Op::Cache(cache) => self.keeps_attention && (cache.length.is_none() || module.past_of(node).is_some()),
             Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
-            Op::Range { .. } | Op::Select | Op::Linear | Op::LayerNorm { .. } | Op::Gelu => true,
+            Op::Range { .. } | Op::Nonzero { .. } | Op::Select | Op::Linear | Op::LayerNorm { .. } | Op::Gelu => true,
+            Op::Round { .. } => true,
             op => is_basic(op),
         }
     }
@@ -45,7 +47,7 @@ impl Emitter for OpenVino {
         for Unit { stem, module } in units {
             let mut net = Translator::new(module).write()?;
             net.add_info("", metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-            if module.nodes().iter().any(|node| matches!(node.op, Op::Cache(_))) {
+            if has_state(module) {
                 // The CPU's default is an 8-bit cache. Scaled activations keep GPUs and NPUs within f16.
                 net.add_info("runtime_options", [("ACTIVATIONS_SCALE_FACTOR", "8.0"), ("KV_CACHE_PRECISION", "f16")]);
             }

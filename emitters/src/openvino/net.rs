@@ -143,6 +143,11 @@ impl Net {
         out
     }
 
+    /// Makes each later use of a constant so far a new layer. The bytes stay shared.
+    pub(super) fn forget_constants(&mut self) {
+        self.constants.clear();
+    }
+
     /// A vector, from its stored bytes.
     pub(super) fn raw_vector(&mut self, dtype: DType, bytes: &[u8]) -> Out {
         self.weights.align(ALIGNMENT);
@@ -264,7 +269,7 @@ impl Net {
 /// The operation set that defines the form of each layer that is written.
 fn version(kind: &str) -> &'static str {
     match kind {
-        "Broadcast" | "ShapeOf" => "opset3",
+        "Broadcast" | "NonZero" | "ShapeOf" => "opset3",
         "Range" => "opset4",
         "Assign" | "MVN" | "ReadValue" => "opset6",
         "Gelu" => "opset7",

@@ -1,6 +1,6 @@
-//! How each op is spelled in OpenVINO. Attention and caches have a file of their own.
+//! How each op is spelled in OpenVINO. Attention, caches and 8-bit activations have files of their own.
 
-use wgc_ir::{Binary, Call, Constant, Dim, Node, Op, Reduction, Result, Unary, Value};
+use wgc_ir::{Binary, Call, Constant, DType, Dim, Node, Op, Reduction, Result, Unary, Value};
 
 use super::net::{Attributes, Net, Out, PortType};
 use super::translator::Translator;
@@ -17,6 +17,8 @@ impl Translator<'_> {
                     vec![self.attend(how, [query, key, value], mask)?]
                 }
                 Call::Dequantize { codes, floats, zero_points } => vec![self.dequantize(codes, floats, zero_points)?],
+                Call::Unary { x } if let Op::Round { block } = node.op => vec![self.round(x, block, node.result())?],
+                Call::Linear { x, weight, bias } => vec![self.linear(node, x, weight, bias)?],
                 _ => self.translate(node)?,
             };
             self.values.extend(node.results.iter().copied().zip(results));
@@ -56,6 +58,11 @@ impl Translator<'_> {
                 net.add("Pad", &[("pad_mode", &"reflect")], &inputs, port)
             }
             Op::Gather if let [table, indices] = inputs[..] => net.gather(table, indices, port),
+            Op::Nonzero { .. } => {
+                let by_axis = PortType { dims: vec![Some(1), None], ..port };
+                let found = net.add("NonZero", &[("output_type", &"i64")], &inputs, by_axis);
+                self.reshape(found, &[], &result.shape)?
+            }
             Op::Unary(Unary::Erf) => net.add("Erf", &[], &inputs, port),
             Op::Unary(Unary::Log) => net.add("Log", &[], &inputs, port),
             Op::Unary(Unary::Sqrt) => net.add("Sqrt", &[], &inputs, port),
@@ -76,10 +83,6 @@ impl Translator<'_> {
             Op::Softmax { axis } => net.add("SoftMax", &[("axis", &axis)], &inputs, port),
             Op::MatMul => net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &false)], &inputs, port),
             Op::Gelu => net.add("Gelu", &[("approximation_mode", &"ERF")], &inputs, port),
-            Op::Linear if let (Call::Linear { bias, .. }, &[x, weight, ..]) = (call, &inputs[..]) => {
-                let product = net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &[x, weight], port);
-                self.apply_vectors(product, &["Add"], bias.as_slice(), result.rank() - 1)?
-            }
             Op::Conv { stride, padding } if let (Call::Conv { bias, .. }, &[x, weight, ..]) = (call, &inputs[..]) => {
                 let list = |unit: usize, last: usize| {
                     if result.rank() == 4 { format!("{unit},{last}") } else { last.to_string() }
@@ -107,6 +110,17 @@ impl Translator<'_> {
         Ok(vec![out])
     }
 
+    fn linear(&mut self, node: &Node, x: Value, weight: Value, bias: Option<Value>) -> Result<Out> {
+        let (result, rounded) = (self.module.type_of(node.result()), self.rounded.get(&x).copied());
+        let factors = [rounded.map_or_else(|| self.out(x), |[levels, _]| Ok(levels))?, self.out(weight)?];
+        let mut product =
+            self.net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &factors, result.into());
+        if let Some([_, peak]) = rounded {
+            product = self.net.elementwise("Multiply", &[product, peak], result.into());
+        }
+        self.apply_vectors(product, &["Add"], bias.as_slice(), result.rank() - 1)
+    }
+
     /// Combines `x` with each vector in turn, along one axis.
     fn apply_vectors(&mut self, mut x: Out, kinds: &[&'static str], vectors: &[Value], axis: usize) -> Result<Out> {
         let port = self.net.type_of(x);
@@ -132,7 +146,7 @@ impl Translator<'_> {
         let stored = |part| module.as_constant(part).expect("the verifier admits only constants");
         let (codes, scales) = (stored(codes), stored(scales));
         let runs = match *scales.shape() {
-            [rows, groups] => vec![rows, groups, codes.row_len() / groups],
+            [rows, groups] if codes.dtype() != DType::I8 || groups > 1 => vec![rows, groups, codes.row_len() / groups],
             _ => codes.shape().to_vec(),
         };
         let mut per_run = scales.shape().to_vec();

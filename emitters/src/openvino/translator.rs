@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wgc_ir::{DType, Dim, Module, Result, Value, shape};
+use wgc_ir::{Constant, DType, Dim, Module, Op, Result, Value, shape};
 
 use super::net::{Net, Out, PortType};
 use crate::names::Names;
@@ -15,6 +15,8 @@ pub(super) struct Translator<'m> {
     /// Each symbol's length, as a scalar.
     pub(super) symbols: HashMap<String, Out>,
     pub(super) attention: AttentionState,
+    /// For each result of a `round` by rows, the rows between -1 and 1, and what they were divided by.
+    pub(super) rounded: HashMap<Value, [Out; 2]>,
 }
 
 #[derive(Default)]
@@ -31,7 +33,14 @@ impl<'m> Translator<'m> {
         let inputs = module.inputs().iter();
         let values =
             inputs.map(|port| (port.value, net.parameter(&port.name, module.type_of(port.value).into()))).collect();
-        Self { module, net, attention: AttentionState::default(), values, symbols: HashMap::new() }
+        Self {
+            module,
+            net,
+            attention: AttentionState::default(),
+            values,
+            symbols: HashMap::new(),
+            rounded: HashMap::new(),
+        }
     }
 
     /// The port that holds a value. Constants and caches are given one when they are first asked for.
@@ -41,6 +50,10 @@ impl<'m> Translator<'m> {
             (None, Some(constant)) => Ok(self.net.constant(constant)),
             (None, None) => self.merge_heads(self.attention.caches[&value], value),
         }
+    }
+
+    pub(super) fn scalar(&mut self, number: f32, dtype: DType) -> Out {
+        self.net.constant(&Constant::scalar(number, dtype))
     }
 
     pub(super) fn merge_heads(&mut self, x: Out, like: Value) -> Result<Out> {
@@ -105,4 +118,8 @@ impl<'m> Translator<'m> {
         self.symbols.insert(name.into(), length);
         Ok(length)
     }
+}
+
+pub(super) fn has_state(module: &Module) -> bool {
+    module.nodes().iter().any(|node| matches!(node.op, Op::Cache(_)))
 }

@@ -115,3 +115,22 @@ fn a_decoder_with_the_first_releases_signals_runs_for_one_step() {
         assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
     }
 }
+
+#[test]
+fn pooled_silence_is_held_to_the_plain_model_with_its_whole_window() {
+    for target in
+        [&OpenVinoGenAi as &dyn Target, &OnnxOptimum, &OpenVinoWhisperCpp, &CoreMlWhisperKit, &MiGraphXWhisperMgx]
+    {
+        let mut sizes = *model_for(target).dimensions();
+        (sizes.encoder.positions, sizes.vocabulary) = (150, 600);
+        let model = wgc_whisper::miniature::checkpoint(sizes, 1);
+        let mut settings = Settings::new("mini");
+        settings.pool_silence = true;
+        settings.audio_ctx = ["coreml", "migraphx"].contains(&target.format()).then_some(50);
+        let verification = verify(&reference(&model), &build(Planned::new(&model, target, &settings).unwrap()));
+        let layers = verification.graphs.iter().flat_map(|graph| &graph.layers);
+        assert_eq!(layers.filter(|layer| layer.name.starts_with("encoder") && layer.error.is_some()).count(), 4);
+        assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
+        assert!(verification.accuracy.unwrap().kl > 1e-7, "{}", target.consumer());
+    }
+}

@@ -105,6 +105,8 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<'_, W> {
             ("split", _) => Op::Split { axis: size("axis")?, sizes: term.named("sizes")?.numbers()? },
             ("concat", _) => Op::Concat { axis: size("axis")? },
             ("scatter", _) => Op::Scatter { axis: size("axis")? },
+            ("nonzero", _) => Op::Nonzero { count: term.named("count")?.dim() },
+            ("round", _) => Op::Round { block: term.optional("block").map(Term::number).transpose()? },
             ("softmax", _) => Op::Softmax { axis: size("axis")? },
             ("reflect_pad", _) => Op::ReflectPad { before: size("before")?, after: size("after")? },
             ("reduce", [kind, _]) => {

@@ -44,6 +44,7 @@ impl Display for Op {
             Op::Transpose(order) => write!(f, "({})", List(order)),
             Op::Split { axis, sizes } => write!(f, "(axis={axis}, sizes={})", List(sizes)),
             Op::Concat { axis } | Op::Scatter { axis } | Op::Softmax { axis } => write!(f, "(axis={axis})"),
+            Op::Nonzero { count } => write!(f, "(count={count})"),
             Op::ReflectPad { before, after } => write!(f, "(before={before}, after={after})"),
             Op::Reduce { kind, axis } => write!(f, "({}, axis={axis})", lowercase(kind)),
             Op::Conv { stride, padding } => write!(f, "(stride={stride}, padding={padding})"),
@@ -61,7 +62,9 @@ impl Display for Op {
                 f.write_str(")")
             }
             Op::Dequantize(encoding) => write!(f, "({})", lowercase(encoding)),
-            Op::Gather
+            Op::Round { block: Some(block) } => write!(f, "(block={block})"),
+            Op::Round { block: None }
+            | Op::Gather
             | Op::Unary(_)
             | Op::Binary(_)
             | Op::Select

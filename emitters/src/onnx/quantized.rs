@@ -1,0 +1,125 @@
+//! Quantized weights, and the products that ONNX Runtime computes from their codes.
+
+use wgc_ir::{Call, Constant, DType, Encoding, Node, Op, Result, Value};
+
+use super::graph::{GraphWriter, int, ints};
+use crate::cannot_express;
+
+/// The code that stands for zero in a byte.
+const MIDDLE: f32 = 128.0;
+/// The `accuracy_level` at which `MatMulNBits` rounds each block of its input to 8 bits.
+const INTEGER_ARITHMETIC: usize = 4;
+
+/// A weight of [`Encoding::Grouped`]. It is never decoded whole: each reader takes the codes.
+pub(super) struct Signed {
+    codes: Constant,
+    scales: Constant,
+}
+
+impl GraphWriter<'_> {
+    pub(super) fn signed(&self, weight: Value) -> Option<Signed> {
+        let node = self.module.producer(weight).filter(|node| node.op == Op::Dequantize(Encoding::Grouped))?;
+        let Call::Dequantize { codes, floats, .. } = node.call() else { return None };
+        let stored = |part| self.module.as_constant(part).cloned();
+        Some(Signed { codes: stored(codes)?, scales: stored(floats)? })
+    }
+
+    pub(super) fn signed_linear(&mut self, x: Value, weight: &Signed, bias: Option<Value>) -> Result<String> {
+        let product = match self.module.producer(x) {
+            _ if weight.codes.dtype() == DType::I4 => {
+                let scales = self.initializer(&weight.scales.reshape(&[weight.scales.element_count()])?)?;
+                self.block_product(x, weight, scales, weight.codes.row_len() / weight.scales.row_len(), None)?
+            }
+            Some(&Node { op: Op::Round { block }, .. }) if weight.scales.row_len() == 1 => match block {
+                Some(block) => self.rounded_block_product(x, weight, block)?,
+                None => self.rounded_row_product(x, weight)?,
+            },
+            _ => return Err(cannot_express("ONNX", "signed 8-bit weights but by row, on a rounded input")),
+        };
+        Ok(self.names_of(bias.as_slice())?.into_iter().fold(product, |sum, bias| self.node("Add", &[sum, bias], [])))
+    }
+
+    fn block_product(
+        &mut self,
+        x: Value,
+        Signed { codes, .. }: &Signed,
+        scales: String,
+        block: usize,
+        accuracy_level: Option<usize>,
+    ) -> Result<String> {
+        let (outputs, width, bits) = (codes.row_count(), codes.row_len(), codes.dtype().bits());
+        let inputs =
+            [self.name_of(x)?, self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8]), scales];
+        let mut sizes = vec![int("K", width), int("N", outputs), int("bits", bits), int("block_size", block)];
+        sizes.extend(accuracy_level.map(|level| int("accuracy_level", level)));
+        Ok(self.microsoft("MatMulNBits", &inputs, sizes))
+    }
+
+    /// The op wants a scale for each block of the weight too. The runtime repeats them once, as it loads the model.
+    fn rounded_block_product(&mut self, x: Value, weight: &Signed, block: usize) -> Result<String> {
+        let repeats = [1, (weight.codes.row_len() / block) as i64];
+        let by_row = [self.initializer(&weight.scales)?, self.integers(&[2], repeats)?];
+        let by_block = [self.node("Tile", &by_row, []), self.integers(&[1], [-1])?];
+        let scales = self.node("Reshape", &by_block, []);
+        self.block_product(x, weight, scales, block, Some(INTEGER_ARITHMETIC))
+    }
+
+    /// The fast kernels take unsigned rows and signed weights.
+    fn rounded_row_product(&mut self, x: Value, Signed { codes, scales }: &Signed) -> Result<String> {
+        let [levels, steps] = self.round_rows(x)?;
+        let stored = self.initializer(codes)?;
+        let inputs = [
+            levels,
+            self.node("Transpose", &[stored], []),
+            self.initializer(&Constant::scalar(1.0, DType::F32))?,
+            self.initializer(&scales.reshape(&[codes.row_count()])?.cast(DType::F32))?,
+            self.initializer(&Constant::scalar(MIDDLE, DType::U8))?,
+        ];
+        let product = self.microsoft("MatMulIntegerToFloat", &inputs, []);
+        let product = self.node("Mul", &[product, steps], []);
+        self.cast(product, DType::F32, scales.dtype())
+    }
+
+    /// The codes of each row, and the step between them. The runtime's own op has one step for a whole tensor.
+    fn round_rows(&mut self, x: Value) -> Result<[String; 2]> {
+        if let Some(rounded) = self.rounded.get(&x) {
+            return Ok(rounded.clone());
+        }
+        let (declared, rows) = (self.module.type_of(x), self.name_of(x)?);
+        let rows = self.cast(rows, declared.dtype, DType::F32)?;
+        let [least, share] = [1e-30, 1.0 / 127.0].map(|number| Constant::scalar(number, DType::F32));
+        let magnitudes = self.node("Abs", std::slice::from_ref(&rows), []);
+        let peaks =
+            [self.node("ReduceMax", &[magnitudes], [ints("axes", &[declared.rank() - 1])]), self.initializer(&least)?];
+        let peaks = [self.node("Max", &peaks, []), self.initializer(&share)?];
+        let steps = self.node("Mul", &peaks, []);
+        let inputs = [
+            self.node("Div", &[rows, steps.clone()], []),
+            self.initializer(&Constant::scalar(1.0, DType::F32))?,
+            self.initializer(&Constant::scalar(MIDDLE, DType::U8))?,
+        ];
+        let rounded = [self.node("QuantizeLinear", &inputs, []), steps];
+        Ok(self.rounded.entry(x).or_insert(rounded).clone())
+    }
+
+    /// Decodes only the rows that are looked up.
+    pub(super) fn signed_rows(&mut self, Signed { codes, scales }: &Signed, indices: Value) -> Result<String> {
+        if codes.dtype() != DType::I8 || scales.row_len() != 1 {
+            return Err(cannot_express("ONNX", "a table in groups"));
+        }
+        let (indices, dtype) = (self.name_of(indices)?, scales.dtype());
+        let [rows, scales] = [self.unsigned_initializer(codes, codes.shape()), self.initializer(scales)?]
+            .map(|table| self.node("Gather", &[table, indices.clone()], []));
+        let rows = [self.cast(rows, DType::U8, dtype)?, self.initializer(&Constant::scalar(MIDDLE, dtype))?];
+        let levels = self.node("Sub", &rows, []);
+        Ok(self.node("Mul", &[levels, scales], []))
+    }
+
+    /// Before opset 19, `DequantizeLinear` gives f32 only.
+    pub(super) fn dequantize(&mut self, codes: Value, scales: Value, zero_points: Value) -> Result<String> {
+        let scales = self.module.as_constant(scales).expect("the verifier admits only constants");
+        let inputs = [self.name_of(codes)?, self.initializer(&scales.cast(DType::F32))?, self.name_of(zero_points)?];
+        let weights = self.node("DequantizeLinear", &inputs, [int("axis", 0)]);
+        self.cast(weights, DType::F32, scales.dtype())
+    }
+}

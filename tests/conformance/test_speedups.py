@@ -1,0 +1,128 @@
+"""Pooled silence and 8-bit arithmetic in the real runtimes: the words stay, and the work that should go is gone."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import openvino as ov
+import openvino_genai as genai
+import pytest
+import torch
+from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
+from transformers import WhisperProcessor
+
+from reference import MAX_NEW_TOKENS, SAMPLE_RATE, error, words
+from runtimes.coreml import CoreMLModel
+from runtimes.migraphx import MIGraphXModel
+from runtimes.onnx_graph import Graph
+
+EXACT = {"INFERENCE_PRECISION_HINT": "f32"}
+EMULATED_NPU = {"NPU_USE_NPUW": "YES", "NPUW_DEVICES": "CPU", "NPUW_ONLINE_PIPELINE": "NONE"}
+GENAI, POOLED, W8A8 = "-o openvino --for genai", " --pool-silence", " --quantize w8a8"
+SHORT = f"{POOLED} --audio-ctx 750"
+# The clip ends at position 550.
+SPEECH = np.s_[:, :550]
+
+
+@pytest.fixture(params=["openvino", "onnx"])
+def pooled_encoder(request, compiled):
+    if request.param == "onnx":
+        graph = Graph(compiled(f"-o onnx{POOLED}") / "encoder_model.onnx")
+        return lambda mel: graph({"input_features": mel})["last_hidden_state"]
+    model = ov.Core().compile_model(compiled(GENAI + POOLED) / "openvino_encoder_model.xml", "CPU", EXACT)
+    return lambda mel: model(mel)[0].copy()
+
+
+def plain(ref, mel):
+    return ref.model.model.encoder(torch.tensor(mel)).last_hidden_state.numpy()
+
+
+def distinct_rows(hidden):
+    return len(np.unique(hidden, axis=0))
+
+
+def test_a_full_window_gives_the_plain_result(pooled_encoder, ref):
+    mel = ref.extractor(np.tile(ref.audio, 3), sampling_rate=SAMPLE_RATE).input_features
+    assert error(pooled_encoder(mel), plain(ref, mel)) <= 1e-4
+
+
+def test_each_way_to_pad_is_pooled(pooled_encoder, ref):
+    zeros, odd_end = ref.mel.copy(), ref.mel.copy()
+    zeros[..., 1100:], odd_end[..., -1] = 0, 0
+    for mel in (ref.mel, zeros, odd_end):
+        hidden = pooled_encoder(mel)
+        assert distinct_rows(hidden[0]) < 700 and error(hidden[SPEECH], plain(ref, mel)[SPEECH]) <= 0.2
+
+
+def test_a_batch_keeps_its_longest_speech(pooled_encoder, ref):
+    mels = ref.extractor([ref.audio[:SAMPLE_RATE], ref.audio], sampling_rate=SAMPLE_RATE).input_features
+    hidden = pooled_encoder(mels)
+    assert error(hidden[1:], pooled_encoder(ref.mel)) <= 1e-4
+    assert error(hidden[:1][SPEECH], plain(ref, mels[:1])[SPEECH]) <= 0.2
+
+
+@pytest.mark.parametrize("options", [POOLED, POOLED + W8A8, SHORT, f"{POOLED}{W8A8} --precision f16"])
+def test_optimum(compiled, ref, options):
+    folder = compiled(f"-o onnx{options}")
+    model, processor = ORTModelForSpeechSeq2Seq.from_pretrained(folder), WhisperProcessor.from_pretrained(folder)
+    mel = processor([ref.audio, ref.audio[:SAMPLE_RATE]], sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+    ids = model.generate(mel, language="en", max_new_tokens=MAX_NEW_TOKENS)
+    assert words(processor.decode(ids[0], skip_special_tokens=True)) == words(ref.text)
+
+
+def word_starts(folder, ref):
+    pipeline = genai.WhisperPipeline(folder, "CPU", word_timestamps=True)
+    heard = pipeline.generate(ref.audio, word_timestamps=True, max_new_tokens=MAX_NEW_TOKENS)
+    assert words(heard.texts[0]) == words(ref.text)
+    return np.array([word.start_ts for word in heard.words])
+
+
+@pytest.mark.parametrize("options", [POOLED, POOLED + W8A8, SHORT])
+def test_genai_keeps_the_language_the_words_and_their_times(compiled, ref, options):
+    assert np.median(np.abs(word_starts(compiled(GENAI + options), ref) - word_starts(compiled(GENAI), ref))) <= 0.04
+
+
+def test_a_short_window_on_the_emulated_npu(compiled, ref):
+    pipeline = genai.WhisperPipeline(compiled(GENAI + SHORT), "NPU", **EMULATED_NPU)
+    heard = pipeline.generate(ref.audio, language="<|en|>", max_new_tokens=MAX_NEW_TOKENS)
+    assert words(heard.texts[0]) == words(ref.text)
+
+
+@pytest.mark.parametrize("options", [POOLED, POOLED + W8A8])
+def test_whisper_cpp(whisper_cpp, compiled, ref, options):
+    heard = whisper_cpp.transcribe(compiled(f"-o ggml,openvino{options}") / "ggml-tiny.bin", ref.clip)
+    assert (heard.encoder, words(heard.text)) == ("OpenVINO", words(ref.text))
+
+
+def test_static_shapes_for_core_ml_and_migraphx(compiled, installed, ref, short_ref):
+    graph = Graph(compiled(f"-o migraphx{SHORT}") / "encoder_model.onnx")
+    hidden = graph({"input_features": short_ref.mel})["last_hidden_state"]
+    assert hidden.shape == ref.hidden.shape and error(hidden[SPEECH], ref.hidden[SPEECH]) <= 0.2
+    with MIGraphXModel(graph.path, installed / "migraphx") as model:
+        assert list(model.inputs["input_features"].shape) == [1, 80, 1500]
+    encoder = CoreMLModel(compiled(f"-o coreml --for whisperkit{SHORT}") / "AudioEncoder.mlpackage")
+    out = encoder.predict({"melspectrogram_features": short_ref.mel[:, :, None]})["encoder_output_embeds"]
+    assert error(out[:, :, 0].transpose(0, 2, 1), hidden) <= 6e-3 and encoder.overflows == []
+
+
+def test_openvino_multiplies_in_integers(compiled):
+    """All of tiny's 24 linear layers but the first attention's four."""
+    model = ov.Core().compile_model(compiled(GENAI + POOLED + W8A8) / "openvino_encoder_model.xml", "CPU")
+    executed = [op.rt_info for op in model.get_runtime_model().get_ops()]
+    types = [op["runtimePrecision"].astype(str) for op in executed if op["layerType"].astype(str) == "FullyConnected"]
+    assert (len(types), types.count("i8")) == (24, 20)
+
+
+def test_onnx_runtime_multiplies_in_integers(compiled, ref, tmp_path):
+    def executed(name, feed):
+        options = onnxruntime.SessionOptions()
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / name)
+        session = onnxruntime.InferenceSession(compiled(f"-o onnx{POOLED}{W8A8}") / f"{name}.onnx", options)
+        session.run(None, feed)
+        with open(session.end_profiling()) as profile:
+            return [event["args"]["op_name"] for event in json.load(profile) if event["name"].endswith("_kernel_time")]
+
+    assert executed("encoder_model", {"input_features": ref.mel}).count("MatMulIntegerToFloat") == 20
+    ops = executed("decoder_model", {"input_ids": np.array([ref.prompt]), "encoder_hidden_states": ref.hidden})
+    assert (ops.count("MatMulIntegerToFloat"), ops.count("MatMulNBits")) == (8, 33)
+    assert not {"Gemm", "DequantizeLinear", "Tile"} & set(ops)

@@ -115,7 +115,8 @@ impl Dim {
 
     /// The largest number that divides it, and the quotient: `n+n+6` is 2 times `n+3`.
     pub(crate) fn factors(&self) -> (usize, Self) {
-        let exactly = |divisor| Some((divisor, self.floor_div(divisor).filter(|_| self.offset % divisor == 0)?));
+        let exactly =
+            |divisor| Some((divisor, self.floor_div(divisor).filter(|_| self.offset.is_multiple_of(divisor))?));
         (1..=self.symbols.len()).rev().find_map(exactly).unwrap_or((self.offset, 1.into()))
     }
 }

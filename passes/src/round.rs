@@ -1,3 +1,4 @@
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use wgc_ir::{Call, DType, Module, Node, Op, Result, Value};
@@ -33,11 +34,11 @@ impl Pass for RoundActivations {
             if builder.type_of(codes).dtype != DType::I8 {
                 return Ok(None);
             }
-            if !rounded.contains_key(&x) {
+            if let Entry::Vacant(first) = rounded.entry(x) {
                 let [_, width] = builder.dims(weight)?;
                 let block = BLOCKS.into_iter().find(|&block| width.offset().is_multiple_of(block));
                 let block = block.filter(|_| from_tokens.contains(&node.result()));
-                rounded.insert(x, builder.apply(Op::Round { block }, &[x])?);
+                first.insert(builder.apply(Op::Round { block }, &[x])?);
             }
             let operands: Vec<_> = [rounded[&x], weight].into_iter().chain(bias).collect();
             builder.apply_all(Op::Linear, &operands).map(Some)

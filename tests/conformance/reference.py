@@ -42,6 +42,11 @@ def error(got: np.ndarray, want: np.ndarray) -> float:
     return relative
 
 
+def centred(logits: np.ndarray) -> np.ndarray:
+    """Less their mean, which means nothing to a softmax."""
+    return np.asarray(logits - logits.mean(axis=-1, keepdims=True, dtype=np.float32))
+
+
 def words(text: str) -> list[str]:
     """Punctuation comes and goes between equally good runtimes."""
     return re.findall(r"\w+", text.lower())

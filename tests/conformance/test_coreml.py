@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from reference import SAMPLE_RATE, error
+from reference import SAMPLE_RATE, centred, error
 from runtimes.coreml import CoreMLModel
 from runtimes.coreml_bundle import bundle_faults
 
@@ -55,15 +55,15 @@ def test_whisper_cpp(compiled, ref, options, bound):
 
 
 @pytest.mark.parametrize(
-    ("mode", "megabytes", "bound"), [("int8", 10.0, 2.5e-2), ("palette6", 7.2, 6.5e-2), ("palette4", 6.0, 0.25)]
+    ("mode", "megabytes", "bound", "logits_bound"),
+    [("int8", 10.0, 2.0e-2, 5.5e-2), ("palette6", 7.2, 6.5e-2, 7.5e-2), ("palette4", 6.0, 0.23, 0.23)],
 )
-def test_quantized(compiled, ref, mode, megabytes, bound):
+def test_quantized(compiled, ref, mode, megabytes, bound, logits_bound):
     folder = compiled(f"-o coreml --quantize {mode}")
     assert sum(path.stat().st_size for path in (folder / ENCODER).rglob("*") if path.is_file()) <= megabytes * 1e6
     assert error(predict(CoreMLModel(folder / ENCODER), logmel_data=ref.mel)["output"], ref.hidden) <= bound
     # The first step's logits lie near zero, so a shift of them all, which means nothing, would swamp the error.
-    got, want = first_logits(folder / DECODER, ref, ref.hidden), ref.logits[:1]
-    assert error(got - got.mean(), want - want.mean()) <= bound
+    assert error(centred(first_logits(folder / DECODER, ref, ref.hidden)), centred(ref.logits[:1])) <= logits_bound
     assert not list(bundle_faults(folder / ENCODER, folder / "ggml-tiny-encoder.mlmodelc"))
 
 

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from reference import ROOT, error, word_error_rate
+from reference import ROOT, centred, error, word_error_rate
 from runtimes.migraphx import MIGraphXError, MIGraphXModel
 from runtimes.onnx_graph import Graph, first_caches, run_uncached, step_feed
 
@@ -45,18 +45,19 @@ def test_a_short_window(compiled, short_ref):
 
 @pytest.mark.parametrize(("options", "bound"), PRECISIONS)
 def test_with_a_cache(compiled, installed, ref, options, bound):
-    """The whole clip on ONNX Runtime, and one step again on MIGraphX, whose CPU target is slow."""
-    step, replayed = Graph(compiled(options) / "decoder_step.onnx"), 5
+    """The whole clip on ONNX Runtime, and its first steps again on MIGraphX, whose CPU target is slow."""
+    step, replayed = Graph(compiled(options) / "decoder_step.onnx"), 6
     caches = first_caches(compiled(options), step, ref.hidden)
     feeds, logits = [], []
     for position, token in enumerate(ref.tokens):
-        feeds = feeds[: replayed + 1] + [step_feed(caches, token, position)]
-        out = step(feeds[-1])
+        feed = step_feed(caches, token, position)
+        feeds, out = [*feeds, feed][:replayed], step(feed)
         logits.append(out.pop("logits")[0])
         caches = caches | {name.removeprefix("new_"): array for name, array in out.items()}
     assert error(np.stack(logits), ref.logits) <= bound
     with MIGraphXModel(step.path, installed / "migraphx") as model:
-        assert error(model.run(feeds[replayed])[step.outputs.index("logits")][0], ref.logits[replayed]) <= bound
+        got = np.stack([model.run(feed)[step.outputs.index("logits")][0] for feed in feeds])
+    assert error(centred(got), centred(ref.logits[:replayed])) <= bound
 
 
 @pytest.mark.parametrize(("options", "bound"), PRECISIONS)

@@ -46,7 +46,8 @@ def test_a_short_window(compiled, short_ref):
 
 
 @pytest.mark.parametrize(
-    ("options", "bound"), [("--precision f16", 6e-3), ("--quantize int8", 3e-2), ("--quantize w8a8", 6e-2), ("--quantize int4", 0.3)]
+    ("options", "bound"),
+    [("--precision f16", 6e-3), ("--quantize int8", 3e-2), ("--quantize w8a8", 6e-2), ("--quantize int4", 0.3)],
 )
 def test_smaller_weights(compiled, ref, options, bound):
     check(compiled(f"-o onnx {options}"), ref, bound)

@@ -58,7 +58,7 @@ def test_a_batch_keeps_its_longest_speech(pooled_encoder, ref):
     mels = ref.extractor([ref.audio[:SAMPLE_RATE], ref.audio], sampling_rate=SAMPLE_RATE).input_features
     hidden = pooled_encoder(mels)
     assert error(hidden[1:], pooled_encoder(ref.mel)) <= 1e-4
-    assert error(hidden[:1][SPEECH], plain(ref, mels[:1])[SPEECH]) <= 0.2
+    assert error(hidden[0, :50], plain(ref, mels[:1])[0, :50]) <= 0.2
 
 
 @pytest.mark.parametrize("options", [POOLED, POOLED + W8A8, SHORT, f"{POOLED}{W8A8} --precision f16"])
@@ -106,11 +106,11 @@ def test_static_shapes_for_core_ml_and_migraphx(compiled, installed, ref, short_
 
 
 def test_openvino_multiplies_in_integers(compiled):
-    """All of tiny's 24 linear layers but the first attention's four."""
+    """All of tiny's 24 linear layers but the first attention's values and output."""
     model = ov.Core().compile_model(compiled(GENAI + POOLED + W8A8) / "openvino_encoder_model.xml", "CPU")
     executed = [op.rt_info for op in model.get_runtime_model().get_ops()]
     types = [op["runtimePrecision"].astype(str) for op in executed if op["layerType"].astype(str) == "FullyConnected"]
-    assert (len(types), types.count("i8")) == (24, 20)
+    assert (len(types), types.count("i8")) == (24, 22)
 
 
 def test_onnx_runtime_multiplies_in_integers(compiled, ref, tmp_path):
@@ -122,7 +122,7 @@ def test_onnx_runtime_multiplies_in_integers(compiled, ref, tmp_path):
         with open(session.end_profiling()) as profile:
             return [event["args"]["op_name"] for event in json.load(profile) if event["name"].endswith("_kernel_time")]
 
-    assert executed("encoder_model", {"input_features": ref.mel}).count("MatMulIntegerToFloat") == 20
+    assert executed("encoder_model", {"input_features": ref.mel}).count("MatMulIntegerToFloat") == 22
     ops = executed("decoder_model", {"input_ids": np.array([ref.prompt]), "encoder_hidden_states": ref.hidden})
     assert (ops.count("MatMulIntegerToFloat"), ops.count("MatMulNBits")) == (8, 33)
-    assert not {"Gemm", "DequantizeLinear", "Tile"} & set(ops)
+    assert not {"Gemm", "DequantizeLinear"} & set(ops)

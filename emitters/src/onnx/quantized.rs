@@ -1,6 +1,9 @@
 //! Quantized weights, and the products that ONNX Runtime computes from their codes.
 
-use wgc_ir::{Call, Constant, DType, Encoding, Node, Op, Result, Value};
+use std::fmt;
+use std::ops::Range;
+
+use wgc_ir::{Call, Constant, DType, Derivation, Encoding, Node, Op, Result, Value};
 
 use super::graph::{GraphWriter, int, ints};
 use crate::cannot_express;
@@ -16,6 +19,23 @@ pub(super) struct Signed {
     scales: Constant,
 }
 
+/// A column, with each row's number repeated across the row.
+struct Repeated(Constant);
+
+impl fmt::Display for Repeated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("repeated")
+    }
+}
+
+impl Derivation for Repeated {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
+        let column = self.0.rows(rows)?.to_vec()?;
+        out.chunks_mut(out.len() / column.len()).zip(column).for_each(|(row, number)| row.fill(number));
+        Ok(())
+    }
+}
+
 impl GraphWriter<'_> {
     pub(super) fn signed(&self, weight: Value) -> Option<Signed> {
         let node = self.module.producer(weight).filter(|node| node.op == Op::Dequantize(Encoding::Grouped))?;
@@ -27,8 +47,9 @@ impl GraphWriter<'_> {
     pub(super) fn signed_linear(&mut self, x: Value, weight: &Signed, bias: Option<Value>) -> Result<String> {
         let product = match self.module.producer(x) {
             _ if weight.codes.dtype() == DType::I4 => {
-                let scales = self.initializer(&weight.scales.reshape(&[weight.scales.element_count()])?)?;
-                self.block_product(x, weight, scales, weight.codes.row_len() / weight.scales.row_len(), None)?
+                let Signed { codes, scales } = weight;
+                let inputs = [self.name_of(x)?, self.initializer(&scales.reshape(&[scales.element_count()])?)?];
+                self.block_product(inputs, codes, codes.row_len() / scales.row_len(), None)
             }
             Some(&Node { op: Op::Round { block }, .. }) if weight.scales.row_len() == 1 => match block {
                 Some(block) => self.rounded_block_product(x, weight, block)?,
@@ -41,27 +62,26 @@ impl GraphWriter<'_> {
 
     fn block_product(
         &mut self,
-        x: Value,
-        Signed { codes, .. }: &Signed,
-        scales: String,
+        [x, scales]: [String; 2],
+        codes: &Constant,
         block: usize,
-        accuracy_level: Option<usize>,
-    ) -> Result<String> {
+        accuracy: Option<usize>,
+    ) -> String {
         let (outputs, width, bits) = (codes.row_count(), codes.row_len(), codes.dtype().bits());
-        let inputs =
-            [self.name_of(x)?, self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8]), scales];
+        let inputs = [x, self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8]), scales];
         let mut sizes = vec![int("K", width), int("N", outputs), int("bits", bits), int("block_size", block)];
-        sizes.extend(accuracy_level.map(|level| int("accuracy_level", level)));
-        Ok(self.microsoft("MatMulNBits", &inputs, sizes))
+        sizes.extend(accuracy.map(|level| int("accuracy_level", level)));
+        self.microsoft("MatMulNBits", &inputs, sizes)
     }
 
-    /// The op wants a scale for each block of the weight too. The runtime repeats them once, as it loads the model.
+    /// The op wants a scale for each block of the weight too. It runs in f32: in f16, x86 gives zeros for 8 bits.
     fn rounded_block_product(&mut self, x: Value, weight: &Signed, block: usize) -> Result<String> {
-        let repeats = [1, (weight.codes.row_len() / block) as i64];
-        let by_row = [self.initializer(&weight.scales)?, self.integers(&[2], repeats)?];
-        let by_block = [self.node("Tile", &by_row, []), self.integers(&[1], [-1])?];
-        let scales = self.node("Reshape", &by_block, []);
-        self.block_product(x, weight, scales, block, Some(INTEGER_ARITHMETIC))
+        let (Signed { codes, scales }, blocks) = (weight, weight.codes.row_len() / block);
+        let repeated = scales.derive(DType::F32, &[codes.row_count(), blocks], Repeated(scales.clone()));
+        let (rows, repeated) = (self.name_of(x)?, self.initializer(&repeated.reshape(&[repeated.element_count()])?)?);
+        let rows = self.cast(rows, scales.dtype(), DType::F32)?;
+        let product = self.block_product([rows, repeated], codes, block, Some(INTEGER_ARITHMETIC));
+        self.cast(product, DType::F32, scales.dtype())
     }
 
     /// The fast kernels take unsigned rows and signed weights.

@@ -69,7 +69,7 @@ impl Translator<'_> {
         let (key, value) = (self.split_heads(key, how.heads)?, self.split_heads(value, how.heads)?);
         let mask = match (how.mask, mask) {
             (Mask::Causal, Some(positions)) => self.causal_mask(positions, keys, dtype)?,
-            (_, Some(mask)) => self.out(mask)?,
+            (_, Some(mask)) => self.additive_mask(mask, how.heads)?,
             // Word timing reads the scores where the mask is added, so there is always one.
             (_, None) => self.scalar(0.0, dtype),
         };
@@ -77,6 +77,15 @@ impl Translator<'_> {
         let attended =
             self.net.add("ScaledDotProductAttention", &[("causal", &false)], &inputs, self.net.type_of(query));
         self.merge_heads(attended, rows)
+    }
+
+    /// In bf16, the CPU plug-in misreads a constant mask that is one row. A row for each head is read rightly.
+    fn additive_mask(&mut self, mask: Value, heads: usize) -> Result<Out> {
+        let (declared, row) = (self.module.type_of(mask), self.out(mask)?);
+        let Some(&[1, keys]) = declared.fixed_shape().as_deref() else { return Ok(row) };
+        let inputs = [row, self.net.indices([1, heads as i64, 1, keys as i64])];
+        let port = PortType::new(declared.dtype, &shape![1, heads, 1, keys]);
+        Ok(self.net.add("Broadcast", &[("mode", &"numpy")], &inputs, port))
     }
 
     /// The NPU matches a `Select` on a `Range` under three separate `Unsqueeze`s.

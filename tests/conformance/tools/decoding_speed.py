@@ -95,7 +95,9 @@ def race(jobs: list[Callable[[Clip], object]], clips: list[Clip], rounds: int) -
 
 def word_errors(model: Model, clips: list[Clip], normalize: Callable[[str], str]) -> float:
     pairs = [(normalize(model.transcribe(clip)).split(), normalize(clip.text).split()) for clip in clips]
-    return 100 * sum(word_edits(got[: 2 * len(want)], want) for got, want in pairs) / sum(len(want) for _, want in pairs)
+    return (
+        100 * sum(word_edits(got[: 2 * len(want)], want) for got, want in pairs) / sum(len(want) for _, want in pairs)
+    )
 
 
 def vendor_export(converter: str, model: Path, exports: Path) -> Path:
@@ -108,7 +110,9 @@ def vendor_export(converter: str, model: Path, exports: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="decoding-speed", description=__doc__)
-    parser.add_argument("speech", type=Path, help="English clips at 16 kHz, with file_name,transcription in metadata.csv")
+    parser.add_argument(
+        "speech", type=Path, help="English clips at 16 kHz, with file_name,transcription in metadata.csv"
+    )
     parser.add_argument("--model", default="openai/whisper-base", help="a Hub id or a Hugging Face folder")
     parser.add_argument("--for", dest="consumers", nargs="+", choices=CONSUMERS, default=list(CONSUMERS))
     parser.add_argument("--options", nargs="+", default=OPTIONS, help="wgc's options for each row")

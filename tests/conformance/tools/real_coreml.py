@@ -11,7 +11,7 @@ from typing import NamedTuple
 import coremltools as ct
 import numpy as np
 
-from reference import SAMPLE_RATE, Reference, download, error
+from reference import SAMPLE_RATE, Reference, centred, download, error
 
 # Looser than the simulation's, since hardware may also accumulate in float16.
 F16, F32 = 3e-2, 1e-4
@@ -32,8 +32,8 @@ def cases(ref: Reference) -> Iterator[Case]:
         "": F16,
         "--optimize-ane False": F16,
         "--precision f32": F32,
-        "--quantize int8": 0.12,
-        "--quantize palette6": 0.12,
+        "--quantize int8": 7e-2,
+        "--quantize palette6": 0.1,
     }.items():
         encoders = ["coreml-encoder-tiny.mlpackage", "ggml-tiny-encoder.mlmodelc"]
         yield Case(options, encoders, {"logmel_data": ref.mel}, "output", ref.hidden, bound)
@@ -69,6 +69,8 @@ def holds(path: Path, case: Case, units: str) -> bool:
     except Exception as refusal:  # coremltools raises plain exceptions; the other cases should still be tried.
         print(f"refused: {refusal}")
         return False
+    if case.output == "logits":
+        return error(centred(got), centred(case.want)) <= case.bound
     return error(got, case.want) <= case.bound
 
 

@@ -51,6 +51,9 @@ impl Target for OpenVinoWhisperCpp {
             whisper_cpp::command(checkpoint, settings, &model)
         );
         let mut plan = Plan::new(recipe(settings), &usage);
+        if settings.quantization.as_deref() == Some("int4") {
+            plan.usage += "\nFor int4, use OpenVINO 2024.2 or later. An older one can give nonsense and no error.";
+        }
         plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
         let encoder = Graph::encoder(checkpoint, &format!("{model}-encoder-openvino"), ["mel", "output_features"], 1)?;
         plan.add(OpenVino::portable(), [encoder]);

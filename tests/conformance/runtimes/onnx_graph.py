@@ -14,7 +14,7 @@ class Graph:
 
     def __init__(self, path: Path) -> None:
         onnx.checker.check_model(path, full_check=True)
-        self.path, self._session = path, onnxruntime.InferenceSession(path)
+        self.path, self._session = path, onnxruntime.InferenceSession(str(path))
         self.shapes: dict[str, list[int]] = {port.name: port.shape for port in self._session.get_inputs()}
         self.outputs: list[str] = [port.name for port in self._session.get_outputs()]
 

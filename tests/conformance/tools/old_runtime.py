@@ -53,7 +53,11 @@ def optimum(folder: Path, given: Arrays) -> Arrays:
     feed = {name.replace("present", "past_key_values"): array for name, array in first.items()}
     feed |= {"input_ids": tokens[:, -1:], "cache_position": np.array([tokens.size - 1])}
     last = step({name: feed[name] for name in step.shapes})
-    return {"hidden": hidden, "logits": np.concatenate([first["logits"][0], last["logits"][0]])}
+    merged = Graph(folder / "decoder_model_merged.onnx")
+    feed |= {"encoder_hidden_states": hidden, "use_cache_branch": np.array([True])}
+    again = merged({name: feed[name] for name in merged.shapes})
+    whole = [np.concatenate([first["logits"][0], out["logits"][0]]) for out in (last, again)]
+    return {"hidden": hidden, "logits": whole[0], "merged_logits": whole[1]}
 
 
 def migraphx(folder: Path, given: Arrays) -> Arrays:

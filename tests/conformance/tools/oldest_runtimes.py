@@ -30,7 +30,12 @@ class Case(NamedTuple):
 CASES = [
     Case("encoder", "-o openvino", "openvino", "2023.0.0", 1e-4),
     Case("encoder", "-o openvino --quantize int8", "openvino", "2023.0.0", 2e-2),
-    Case("encoder", "-o openvino --quantize int4", "openvino", "2023.0.0", 0.18),
+    Case("encoder", "-o openvino --quantize int4", "openvino", "2024.2.0", 0.18),
+    Case("encoder", "-o openvino --quantize w8a8", "openvino", "2023.0.0", 6e-2),
+    Case("encoder", "-o openvino --pool-silence", "openvino", "2023.0.0", 0.45),
+    Case("genai", f"{GENAI} --pool-silence --quantize w8a8", "openvino-genai", "2025.1.0.0", 0),
+    Case("optimum", "-o onnx --pool-silence", "onnxruntime", "1.12.0", 0.45),
+    Case("optimum", "-o onnx --quantize w8a8", "onnxruntime", "1.22.0", 6e-2),
     *(
         Case(way, GENAI + options, "openvino-genai", oldest, 0)
         for way, oldest in [("genai", "2025.0.0.0"), ("npu", "2025.4.0.0"), ("static_npu", "2025.4.0.0")]
@@ -43,7 +48,7 @@ CASES = [
             ("", "1.12.0", 1e-4),
             (" --precision f16", "1.12.0", 6e-3),
             (" --quantize int8", "1.12.0", 3e-2),
-            (" --quantize int4", "1.16.2", 0.3),
+            (" --quantize int4", "1.17.0", 0.3),
         ]
     ),
 ]
@@ -70,7 +75,7 @@ def holds(case: Case, python: Path, ref: Reference, scratch: Path) -> bool:
     wgc = ROOT / os.environ.get("WGC", "target/debug/wgc")
     folder, results = scratch / case.options.replace(" ", "_"), scratch / "results.npz"
     if not folder.exists():
-        command = [wgc, "compile", ref.folder, "--name", "tiny", "--quiet", "--out-dir", folder]
+        command: list[str | Path] = [wgc, "compile", ref.folder, "--name", "tiny", "--quiet", "--out-dir", folder]
         subprocess.run([*command, *case.options.split()], check=True)
     if subprocess.run([python, "-m", "tools.old_runtime", case.way, folder, scratch / "in.npz", results]).returncode:
         return False

@@ -33,7 +33,7 @@ def with_whisperkit(program: str, folder: Path, clip: Path) -> str:
 def holds(wgc: Path, options: str, transcribe: Callable[[Path, Path], str], ref: Reference) -> bool:
     print(f"{options}: ", end="", flush=True)
     with tempfile.TemporaryDirectory() as out:
-        command = [wgc, "compile", ref.folder, "--name", "tiny", "--quiet", "--out-dir", out]
+        command: list[str | Path] = [wgc, "compile", ref.folder, "--name", "tiny", "--quiet", "--out-dir", out]
         subprocess.run([*command, *options.split()], check=True)
         try:
             return word_error_rate(transcribe(Path(out), ref.clip), ref.text) == 0

@@ -17,6 +17,10 @@ const NOISY_STEPS: f64 = 50.0;
 const SHORT_WINDOW_KL: f64 = 0.05;
 /// The KL that pooled silence may add.
 const POOLED_KL: f64 = 0.04;
+/// An encoder with more layers than this amplifies rounding in its last few, with no harm to the words.
+const SHALLOW_LAYERS: usize = 12;
+/// A layer of zeros is at 1.
+const MAX_LAYER_ERROR: f64 = 0.8;
 /// No scheme rounds a matrix this badly, and zeros are at 1.
 const MAX_WEIGHT_ERROR: f64 = 0.7;
 
@@ -81,7 +85,7 @@ impl Reference<'_> {
                 }),
             ),
             None if quantizes || other.is_some() && recipe.quantization.is_none() => {
-                let bound = float_tolerance(build).layers;
+                let bound = for_depth(float_tolerance(build).layers, build);
                 faults.extend(first_past(&self.against_twin(build, pipeline, probe, bound)?, bound).map(|(place, error, _)| {
                     format!("the graphs part from the plain model with the same weights at {place}, by {error:.1e}. That points to a faulty pass or target")
                 }));
@@ -137,6 +141,7 @@ impl Reference<'_> {
         }
         tolerance.kl += if self.is_shorter(build) { SHORT_WINDOW_KL } else { 0.0 };
         tolerance.kl += if build.plan.recipe.pool_silence { POOLED_KL } else { 0.0 };
+        tolerance.layers = for_depth(tolerance.layers, build);
         tolerance
     }
 
@@ -145,6 +150,12 @@ impl Reference<'_> {
         let other = self.trial.model.with_window_of(ours)?;
         (self.trial.is_other_model && other.dimensions() == ours.dimensions()).then_some(other)
     }
+}
+
+/// In f16, large-v3-turbo's 32 layers end in six times the error of small's 12.
+fn for_depth(bound: f64, build: &Build) -> f64 {
+    let layers = build.checkpoint.dimensions().encoder.layers;
+    if layers <= SHALLOW_LAYERS { bound } else { (bound * layers as f64 / 8.0).min(MAX_LAYER_ERROR).max(bound) }
 }
 
 /// What its floats alone explain. A consumer may ask for f16 at the ports of an f32 model.

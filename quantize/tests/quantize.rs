@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use wgc_ir::{Constant, Leaf, LeafError};
-use wgc_quantize::{Scheme, encode_blocks};
+use wgc_ir::{Constant, DType, Leaf, LeafError};
+use wgc_quantize::{Compressed, Scheme};
 
 const LEN: usize = 512;
 const BLOCKS: [Scheme; 5] = [Scheme::Q8_0, Scheme::Q5_0, Scheme::Q5_1, Scheme::Q4_0, Scheme::Q4_1];
@@ -16,16 +16,16 @@ fn noise(count: usize) -> impl Iterator<Item = u8> {
     (0..count).map(|i| ((i * i * 31 + i * 7 + 3) % 251) as u8)
 }
 
+fn compressed(scheme: Scheme, values: &[f32]) -> Compressed {
+    Compressed::new(&Constant::literal(DType::F32, &[1, values.len()], values.to_vec()).unwrap(), scheme).unwrap()
+}
+
 fn encode(scheme: Scheme, values: &[f32]) -> Vec<u8> {
-    let mut bytes = vec![0; scheme.ggml_type().unwrap().byte_len(values.len())];
-    encode_blocks(scheme, values, &mut bytes);
-    bytes
+    compressed(scheme, values).blocks().unwrap().to_bytes().unwrap()
 }
 
 fn round_trip(scheme: Scheme, values: &[f32]) -> Vec<f32> {
-    let mut decoded = vec![0.0; values.len()];
-    scheme.ggml_type().unwrap().decode(&encode(scheme, values), &mut decoded);
-    decoded
+    compressed(scheme, values).values().to_vec().unwrap()
 }
 
 /// Counts the rows that are read of it.
@@ -51,7 +51,7 @@ fn all_parts_of_a_weight_share_one_search_in_any_order() {
     }
 }
 
-/// The hashes are those of the output of `quantize_row_*_ref` in ggml 0.9.5.
+/// The hashes are those of the output of `quantize_row_*_ref` in ggml 0.9.5, from f16.
 #[test]
 fn encoders_agree_with_ggml() {
     let mut values: Vec<f32> = noise(LEN).map(|byte| (f32::from(byte) - 125.0) / 97.0).collect();
@@ -72,6 +72,23 @@ proptest! {
             let decoded = round_trip(scheme, &values);
             // Below f16's range the scale itself is lost.
             prop_assert!(values.iter().zip(decoded).all(|(value, back)| (value - back).abs() <= peak / steps + 4e-6));
+        }
+    }
+
+    #[test]
+    fn searched_groups_are_as_close_as_their_bits_allow(units in prop::collection::vec(-1.0_f32..1.0, LEN), exponent in -140..16, shift in -1..=1_i8) {
+        let peak = 2_f64.powi(exponent) as f32 / 2.0;
+        let values: Vec<f32> = units.iter().map(|unit| (unit + f32::from(shift)) * peak).collect();
+        let (offset, symmetric) = (1.0, 1.0 + f32::from(shift.abs()));
+        let schemes = [
+            (Scheme::Q6K, 6, symmetric), (Scheme::Q5K, 5, offset), (Scheme::Q4K, 4, offset), (Scheme::Q3K, 3, symmetric),
+            (Scheme::Q2K, 2, offset), (Scheme::Offset(4, 64), 4, offset), (Scheme::Offset(8, 64), 8, offset),
+        ];
+        for (scheme, bits, range) in schemes {
+            let squares: f32 = values.iter().zip(round_trip(scheme, &values)).map(|(value, back)| (value - back).powi(2)).sum();
+            // Even steps over the range leave 1 / √12 of a step.
+            let step = 2.0 * range * peak / (1 << bits) as f32;
+            prop_assert!((squares / LEN as f32).sqrt() <= 0.33 * step + 2e-5, "{scheme}");
         }
     }
 }

@@ -1,0 +1,194 @@
+//! Every scheme in one form: a row is cut into groups, and in each a code stands for `scale · code + offset`.
+//!
+//! A row's *grid* is the [`Step`] of each group. For ggml's K types, the units of each block's steps follow.
+
+use std::sync::Arc;
+
+use multiversion::multiversion;
+use wgc_codecs::ggml::super_blocks;
+use wgc_ir::nearest;
+
+use crate::fit::{Group, Nested};
+use crate::palette::{self, Palette};
+use crate::{Scheme, integers};
+
+/// A scale and an offset.
+pub(crate) type Step = [f32; 2];
+
+/// The codes of a scheme.
+#[derive(Clone, Copy)]
+pub(crate) struct Levels {
+    pub lowest: f32,
+    pub highest: f32,
+}
+
+impl Levels {
+    const fn unsigned(bits: usize) -> Self {
+        Self { lowest: 0.0, highest: ((1 << bits) - 1) as f32 }
+    }
+
+    const fn signed(bits: usize) -> Self {
+        let half = (1 << (bits - 1)) as f32;
+        Self { lowest: -half, highest: half - 1.0 }
+    }
+
+    /// Codes that start at zero need an offset to reach below it.
+    pub(crate) fn has_offset(self) -> bool {
+        self.lowest == 0.0
+    }
+
+    /// The nearest code to a number.
+    #[inline(always)]
+    pub(crate) fn nearest(self, number: f32) -> f32 {
+        // Unlike `clamp`, these comparisons are single instructions.
+        let above = if number > self.lowest { number } else { self.lowest };
+        nearest(if above < self.highest { above } else { self.highest })
+    }
+}
+
+/// Zero for a scale too small to divide by, which f16 cannot hold anyway.
+#[inline(always)]
+pub(crate) fn reciprocal(scale: f32) -> f32 {
+    if scale.abs() < f32::MIN_POSITIVE { 0.0 } else { scale.recip() }
+}
+
+/// The values that a scheme can give to rows of one length.
+#[derive(Clone)]
+pub(crate) struct Lattice {
+    pub scheme: Scheme,
+    pub row_len: usize,
+    /// How many neighbours share a step.
+    pub group: usize,
+    pub levels: Levels,
+    /// The codes of the steps, if they are quantized too.
+    nested: Option<Nested>,
+    /// With one, a code stands for `scale · palette[code]`.
+    pub palette: Option<Arc<Palette>>,
+}
+
+impl Lattice {
+    pub(crate) fn new(scheme: Scheme, row_len: usize) -> Self {
+        let (signed, unsigned) = (Levels::signed, Levels::unsigned);
+        let symmetric = Levels { lowest: -127.0, highest: 127.0 };
+        let (group, levels, steps) = match scheme {
+            Scheme::Int8 => (row_len, unsigned(8), None),
+            Scheme::Signed8 => (row_len, symmetric, None),
+            Scheme::Palette(bits) => (row_len, unsigned(bits), None),
+            Scheme::Int4(group) => (group, signed(4), None),
+            Scheme::Offset(bits, group) => (group, unsigned(bits), None),
+            Scheme::Q8_0 => (32, symmetric, None),
+            Scheme::Q5_0 => (32, signed(5), None),
+            Scheme::Q5_1 => (32, unsigned(5), None),
+            Scheme::Q4_0 => (32, signed(4), None),
+            Scheme::Q4_1 => (32, unsigned(4), None),
+            Scheme::Q6K => (16, signed(6), Some(signed(8))),
+            Scheme::Q5K => (32, unsigned(5), Some(unsigned(6))),
+            Scheme::Q4K => (32, unsigned(4), Some(unsigned(6))),
+            Scheme::Q3K => (16, signed(3), Some(signed(6))),
+            Scheme::Q2K => (16, unsigned(2), Some(unsigned(4))),
+        };
+        let nested = steps.map(|steps| Nested { group, levels, steps });
+        Self { scheme, row_len, group, levels, nested, palette: None }
+    }
+
+    pub(crate) fn with_palette(self, palette: Option<Arc<Palette>>) -> Self {
+        Self { palette, ..self }
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.row_len / self.group
+    }
+
+    pub(crate) fn is_nested(&self) -> bool {
+        self.nested.is_some()
+    }
+
+    pub(crate) fn grid_len(&self) -> usize {
+        self.groups() + if self.is_nested() { self.row_len / super_blocks::LEN } else { 0 }
+    }
+
+    /// Finds a row's grid. `importance` is what an error costs in each column, if that is known.
+    pub(crate) fn fit(&self, row: &[f32], importance: Option<&[f32]>, grid: &mut [Step]) {
+        let (steps, units) = grid.split_at_mut(self.groups());
+        match (self.scheme, importance) {
+            (Scheme::Int8, _) => {
+                let (scale, zero_point) = integers::int8_grid(row);
+                steps[0] = [scale, -zero_point * scale];
+            }
+            (Scheme::Signed8, _) => steps[0] = [integers::signed8_scale(row), 0.0],
+            (Scheme::Palette(_), Some(importance)) if let Some(palette) = &self.palette => {
+                steps[0] = [palette.best_scale(row, importance), 0.0];
+            }
+            (Scheme::Palette(_), _) => steps[0] = [palette::row_scale(row), 0.0],
+            (Scheme::Int4(group), None) => {
+                steps
+                    .iter_mut()
+                    .zip(row.chunks(group))
+                    .for_each(|(step, group)| *step = [integers::int4_scale(group), 0.0]);
+            }
+            (_, None) => self.fit(row, Some(&by_magnitude(row, self.group)), grid),
+            (_, Some(importance)) => match self.nested {
+                Some(nested) => {
+                    let blocks = Group { weights: row, importance }.chunks(super_blocks::LEN);
+                    let grids = steps.chunks_mut(super_blocks::LEN / self.group).zip(units);
+                    blocks.zip(grids).for_each(|(block, (steps, units))| *units = nested.fit(block, steps));
+                }
+                None => {
+                    let groups = Group { weights: row, importance }.chunks(self.group);
+                    groups.zip(steps).for_each(|(group, step)| *step = group.fit(self.levels));
+                }
+            },
+        }
+    }
+
+    /// Replaces each weight of a row by its nearest code.
+    pub(crate) fn encode(&self, row: &mut [f32], grid: &[Step]) {
+        let [scale, offset] = grid[0];
+        match (&self.palette, self.scheme) {
+            (Some(palette), _) => palette.encode(row, scale),
+            (_, Scheme::Int8) => integers::encode_int8(row, scale, -offset / scale),
+            (_, Scheme::Signed8) => integers::encode_signed8(row, scale),
+            _ => encode_groups(row, self.group, self.levels, grid),
+        }
+    }
+
+    /// Replaces each code of a row by its value.
+    pub(crate) fn decode(&self, row: &mut [f32], grid: &[Step]) {
+        for (group, &step) in row.chunks_mut(self.group).zip(grid) {
+            group.iter_mut().for_each(|code| *code = self.value(*code, step));
+        }
+    }
+
+    /// The nearest code to any number.
+    #[inline(always)]
+    pub(crate) fn code(&self, number: f32, [scale, offset]: Step) -> f32 {
+        match &self.palette {
+            Some(palette) => palette.code(number / scale),
+            None => self.levels.nearest((number - offset) * reciprocal(scale)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(&self, code: f32, [scale, offset]: Step) -> f32 {
+        self.palette.as_ref().map_or(code, |palette| palette.entries[code as usize]) * scale + offset
+    }
+}
+
+#[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
+fn encode_groups(row: &mut [f32], group: usize, levels: Levels, grid: &[Step]) {
+    for (group, &[scale, offset]) in row.chunks_mut(group).zip(grid) {
+        let inverse = reciprocal(scale);
+        group.iter_mut().for_each(|weight| *weight = levels.nearest((*weight - offset) * inverse));
+    }
+}
+
+/// With no statistics, large weights are taken to matter more.
+fn by_magnitude(row: &[f32], group: usize) -> Vec<f32> {
+    let mut importance = row.to_vec();
+    for group in importance.chunks_mut(group) {
+        let typical = (group.iter().map(|weight| weight * weight).sum::<f32>() / group.len() as f32).sqrt();
+        let inverse = reciprocal(typical);
+        group.iter_mut().for_each(|weight| *weight = 1.0 + weight.abs() * inverse);
+    }
+    importance
+}

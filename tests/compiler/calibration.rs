@@ -1,0 +1,84 @@
+//! `--calibrate`, and ggml's K types.
+
+use std::fs;
+
+use crate::support::{Sandbox, sized, wav};
+
+const SPEECH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/speech/src/speech.flac");
+
+/// With `m.safetensors`, whose texts are short, and two clips in `heard`.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let model = sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12));
+    sandbox.save("m.safetensors", &model, |_, _| {});
+    sandbox.write("heard/a.flac", fs::read(SPEECH).unwrap());
+    sandbox.write("heard/b.wav", wav(16_000, 1, 1.5, 0.5));
+    sandbox
+}
+
+#[test]
+fn each_kind_of_target_gets_closer_at_the_same_size() {
+    let sandbox = sandbox();
+    sandbox.write("other.wav", wav(16_000, 1, 0.7, 0.2));
+    for target in ["ggml --quantize q4_0", "coreml --quantize palette4", "onnx --quantize w8a8,int4"] {
+        let [rounded, calibrated] = ["", " --calibrate heard"].map(|option| {
+            sandbox
+                .json(&format!("compare m.safetensors -o {target} --audio other.wav --max-wer-increase 1000{option}"))
+        });
+        for (before, after) in
+            rounded["rows"].as_array().unwrap().iter().zip(calibrated["rows"].as_array().unwrap()).skip(1)
+        {
+            let number = |row: &serde_json::Value, pointer| row.pointer(pointer).unwrap().as_f64().unwrap();
+            assert!(
+                number(after, "/accuracy/kl") < 0.8 * number(before, "/accuracy/kl"),
+                "{target}\n{before}\n{after}"
+            );
+            assert!((number(after, "/bytes") / number(before, "/bytes") - 1.0).abs() < 1e-3, "{target}");
+            assert!(after["passed"] == true && after["calibration"]["clips"] == 2, "{after}");
+        }
+        assert!(calibrated["command"].as_str().unwrap().ends_with(" --calibrate heard"));
+        assert!(!calibrated["warnings"].to_string().contains("calibrate"));
+    }
+}
+
+#[test]
+fn the_bytes_follow_from_the_sound_and_not_from_names_or_threads() {
+    let sandbox = sandbox();
+    sandbox.write("renamed/z.flac", fs::read(SPEECH).unwrap());
+    sandbox.write("renamed/deep/a.wav", wav(16_000, 1, 1.5, 0.5));
+    sandbox.write("renamed/metadata.csv", "not, a\n\"table");
+    let compile = "compile m.safetensors -o openvino --for genai --quantize int4";
+    let report = sandbox.json(&format!("{compile} --calibrate heard --out-dir one"));
+    for threads in ["1", "3"] {
+        let mut command = sandbox.command(&format!("{compile} --calibrate renamed --out-dir two"));
+        assert!(command.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
+        assert!(sandbox.tree("one") == sandbox.tree("two"));
+    }
+    let graph = fs::read_to_string(sandbox.path("one/openvino_encoder_model.xml")).unwrap();
+    assert!(
+        graph.contains(report["targets"][0]["calibration"]["digest"].as_str().unwrap()) && !graph.contains("heard")
+    );
+}
+
+#[test]
+fn scant_speech_and_reused_clips_are_warned_of() {
+    let sandbox = sandbox();
+    sandbox.write("silence.wav", wav(16_000, 1, 2.0, 0.0));
+    let verify = "verify m.safetensors -o openvino --quantize int8 --audio heard/b.wav --calibrate";
+    let scant = sandbox.succeed(&format!("{verify} silence.wav")).stderr;
+    assert!(scant.contains("only 0.0 s of sound") && !scant.contains("flatter"), "{scant}");
+    assert!(sandbox.succeed(&format!("{verify} heard")).stderr.contains("calibrated on 1 of the 1 clips"));
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_before_any_work() {
+    let sandbox = sandbox();
+    sandbox.fail("compile m.safetensors -o ggml --calibrate heard", 2, &["--quantize"]);
+    sandbox.fail("compile m.safetensors -o ggml --quantize q4_0 --calibrate absent", 1, &["absent"]);
+    sandbox.fail(
+        "compile m.safetensors -o ggml --quantize q5_k --calibrate heard",
+        1,
+        &["rows of 128", "fits is q5_0"],
+    );
+    assert!(!sandbox.path("ggml").exists());
+}

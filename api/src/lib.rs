@@ -18,7 +18,7 @@ pub mod ir {
         LeafError, Mask, Module, Node, Op, Port, Quantized, Reduction, Result, Rewriter, Role, Tap, TensorType, Unary,
         Uses, Value, WeightFault, shape,
     };
-    pub use wgc_quantize::{Scheme, parse};
+    pub use wgc_quantize::{Compressed, Scheme, parse};
 }
 
 /// Rewrites of the IR. A [`Recipe`] picks the built-in ones.
@@ -37,5 +37,7 @@ pub mod emit {
 pub mod whisper {
     pub use wgc_whisper::mel::{FRAMES_PER_POSITION, filters as mel_filters, spectrogram};
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
+    #[doc(hidden)]
+    pub use wgc_whisper::{ctranslate2_variables, mlx_name, sinusoids};
     pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Prompt, Provenance, Stack, Task, openai_name};
 }

@@ -18,6 +18,8 @@ pub fn compile(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings
 pub struct Planned {
     /// The model, with the window and the prompt that the plan is for.
     pub checkpoint: Checkpoint,
+    /// The same with any calibrated weights, as the target got it.
+    pub calibrated: Checkpoint,
     /// The plan.
     pub plan: Plan,
 }
@@ -26,6 +28,8 @@ pub struct Planned {
 pub struct Build {
     /// The model, with the window and the prompt that the plan is for.
     pub checkpoint: Checkpoint,
+    /// The same with any calibrated weights, as the target got it.
+    pub calibrated: Checkpoint,
     /// The plan.
     pub plan: Plan,
     /// The plan's graphs, in order.
@@ -60,16 +64,18 @@ impl Planned {
         let mode = settings.quantization.as_deref().and_then(|name| target.mode(name));
         let settings =
             Settings { encoder_only: settings.encoder_only || lacks_decoder, audio_ctx, mode, ..settings.clone() };
-        let mut plan = target.plan(&checkpoint, &settings)?;
+        let calibrated =
+            settings.calibration.as_ref().map_or(Ok(checkpoint.clone()), |found| found.apply(&checkpoint))?;
+        let mut plan = target.plan(&calibrated, &settings)?;
         if lacks_decoder {
             plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
         }
-        Ok(Self { checkpoint, plan })
+        Ok(Self { checkpoint, calibrated, plan })
     }
 
     /// Rewrites and emits each graph, and shows `observe` each step.
     pub fn build(self, observe: &mut Observer) -> Result<Build> {
-        let Self { checkpoint, plan } = self;
+        let Self { checkpoint, calibrated, plan } = self;
         let (metadata, mut files, mut emitted) = (metadata(&checkpoint, &plan), Files::default(), Vec::new());
         for group in &plan.groups {
             let rewritten = |graph: &Graph| Ok(Unit::new(&graph.stem, rewrite(graph, &*group.emitter, observe)?));
@@ -79,7 +85,7 @@ impl Planned {
             emitted.extend(graphs.zip(units).map(|(graph, unit)| Emitted { graph, module: unit.module }));
         }
         files.extend(plan.files.clone());
-        Ok(Build { checkpoint, plan, emitted, files })
+        Ok(Build { checkpoint, calibrated, plan, emitted, files })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! `wgc-api` picks the items that are promised. The others serve the command line and `wgc-evaluate`.
 
+mod calibration;
 mod compile;
 mod error;
 mod graph;
@@ -13,6 +14,7 @@ mod side_files;
 pub mod suite;
 mod target;
 
+pub use calibration::Calibration;
 pub use compile::{Build, Compiled, Emitted, Planned, Step, compile};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Signal, Signature};

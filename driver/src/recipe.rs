@@ -28,6 +28,8 @@ pub struct Recipe {
     audio_ctx: Option<usize>,
     /// What the target means by the name in the settings.
     mode: Option<Mode>,
+    /// The digest of the speech that the codes were chosen on.
+    calibration: Option<String>,
 }
 
 impl Recipe {
@@ -44,6 +46,7 @@ impl Recipe {
             pool_silence: settings.pool_silence,
             audio_ctx: settings.audio_ctx,
             mode: settings.mode,
+            calibration: settings.calibration.as_ref().map(|calibration| calibration.digest.clone()),
         }
     }
 
@@ -62,6 +65,12 @@ impl Recipe {
         }
     }
 
+    /// Whether linear layers may round their inputs to 8 bits.
+    #[doc(hidden)]
+    pub fn rounds_activations(&self) -> bool {
+        self.mode().is_some_and(|mode| mode.rounds_activations)
+    }
+
     /// The first of the passes, if silence is pooled.
     #[doc(hidden)]
     pub fn pooling(&self) -> Option<Arc<dyn Pass>> {
@@ -77,10 +86,10 @@ impl Recipe {
         if self.optimize_ane {
             passes.extend([Arc::new(NeuralEngineLayout) as _, Arc::new(CleanUp) as _]);
         }
-        if let Some(scheme) = self.mode().and_then(|mode| mode.scheme).filter(|scheme| scheme.ggml_type().is_none()) {
+        if let Some(scheme) = self.mode().and_then(|mode| mode.scheme).filter(|scheme| scheme.suits_graphs()) {
             passes.push(Arc::new(Quantize(move |matrix: &Matrix| Choice::by_role(scheme, matrix))));
         }
-        if self.mode().is_some_and(|mode| mode.rounds_activations) {
+        if self.rounds_activations() {
             passes.push(Arc::new(RoundActivations));
         }
         match self.precision {
@@ -101,6 +110,7 @@ impl Recipe {
             ("fold_layer_norm", self.fold_layer_norm.to_string()),
             ("optimize_ane", self.optimize_ane.to_string()),
         ];
-        always.into_iter().chain(self.pool_silence.then(|| ("pool_silence", true.to_string())))
+        let pooling = self.pool_silence.then(|| ("pool_silence", true.to_string()));
+        always.into_iter().chain(pooling).chain(self.calibration.clone().map(|digest| ("calibration", digest)))
     }
 }

@@ -6,6 +6,8 @@ use wgc_ir::DType;
 use wgc_quantize::Mode;
 use wgc_whisper::Task;
 
+use crate::Calibration;
+
 /// The floating-point type of a compiled model. A consumer's inputs and outputs keep the types that it expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -64,6 +66,9 @@ pub struct Settings {
     pub folder: PathBuf,
     /// The values of the target's own [`options`](crate::Target::options), by name. That of a flag is `true`.
     pub options: BTreeMap<String, String>,
+    /// What `--calibrate` found for these settings.
+    #[doc(hidden)]
+    pub calibration: Option<Calibration>,
     /// What the target means by `quantization`.
     pub(crate) mode: Option<Mode>,
 }
@@ -86,6 +91,7 @@ impl Settings {
             task: None,
             folder: PathBuf::new(),
             options: BTreeMap::new(),
+            calibration: None,
             mode: None,
         }
     }

@@ -1,10 +1,8 @@
 //! whisper.cpp's model file, which holds weights and no graph.
 
-use std::ops::Range;
-
 use wgc_codecs::ggml::{Header, Record, Sizes, TensorType};
-use wgc_ir::{Constant, DType, Leaf, LeafError, Result};
-use wgc_quantize::{Scheme, encode_blocks};
+use wgc_ir::{Constant, DType, Result};
+use wgc_quantize::{Compressed, Scheme};
 
 use crate::{Contents, cannot_express};
 
@@ -54,37 +52,19 @@ impl Ggml {
             return Err(cannot_express(tensor_type.name(), format_args!("rows of {}", weight.row_len())));
         }
         self.0.push_bytes(&Record { name: name.into(), shape: shape.into(), tensor_type }.to_bytes());
-        // Quantizing starts from f16, as `whisper-quantize` does. That also keeps each block's scale within range.
+        if let GgmlStorage::Blocks(scheme) = storage {
+            let compressed = Compressed::new(weight, scheme)?;
+            self.0.push_constant(&compressed.blocks().expect("the scheme has a tensor type"));
+            return Ok(compressed.values());
+        }
         let floats = if storage == GgmlStorage::F32 { weight.clone() } else { weight.cast(DType::F16) };
-        let GgmlStorage::Blocks(scheme) = storage else {
-            self.0.push_constant(&floats);
-            return Ok(floats.cast(DType::F32));
-        };
-        let row_bytes = tensor_type.byte_len(weight.row_len());
-        self.0.push_encoded(&floats, row_bytes, move |values, out| encode_blocks(scheme, values, out));
-        Ok(Constant::lazy("ggml", name, weight.shape(), Requantized { floats, scheme, tensor_type }))
+        self.0.push_constant(&floats);
+        Ok(floats.cast(DType::F32))
     }
 }
 
 impl From<Ggml> for Contents {
     fn from(file: Ggml) -> Self {
         file.0
-    }
-}
-
-/// A weight after its way through a quantized type and back.
-struct Requantized {
-    floats: Constant,
-    scheme: Scheme,
-    tensor_type: TensorType,
-}
-
-impl Leaf for Requantized {
-    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
-        let mut blocks = vec![0; self.tensor_type.byte_len(out.len())];
-        self.floats.read_rows(rows, out)?;
-        encode_blocks(self.scheme, out, &mut blocks);
-        self.tensor_type.decode(&blocks, out);
-        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! arithmetic, not any device, and knows a target only by its graphs' [`Signal`](wgc_driver::Signal)s.
 
 mod accuracy;
+mod calibrate;
 mod decoder;
 mod feed;
 mod greedy;
@@ -13,7 +14,6 @@ pub mod plain;
 mod probe;
 mod reference;
 mod score;
-mod spill;
 mod stage;
 mod timestamps;
 mod trace;
@@ -21,6 +21,7 @@ mod verdict;
 mod workers;
 
 pub use accuracy::{Accuracy, ClipAccuracy, Transcripts};
+pub use calibrate::{Calibrator, Corpus};
 pub use layers::{Layer, Measured, Output};
 pub use reference::{Reference, Trial};
 pub use timestamps::Timestamps;
@@ -28,3 +29,11 @@ pub use verdict::{Limits, Verification};
 
 /// Hears, on any thread, that one more window of speech has been through one model.
 pub type Progress<'a> = dyn Fn() + Sync + 'a;
+
+fn unreadable(error: wgc_speech::Error) -> wgc_driver::Error {
+    wgc_driver::Error::Speech(error.into())
+}
+
+fn unspillable(error: std::io::Error) -> wgc_driver::Error {
+    wgc_driver::Error::write(&std::env::temp_dir())(error)
+}

@@ -1,11 +1,13 @@
 //! Whisper's functions in f32, before any pass.
 
 use wgc_driver::{Graph, Result, Signal, Signature};
-use wgc_ir::{Constant, DType, Dim, Layout, Op, shape};
+use wgc_ir::{Constant, DType, Dim, Layout, Op, Value, shape};
 use wgc_whisper::{Checkpoint, Decoding, mel};
 
 /// The output of [`cached_decoder`] that holds what the logits are a linear function of.
 pub(crate) const STATES: &str = "states";
+/// The input of a decoder that takes the encoder's output.
+pub(crate) const AUDIO: &str = "audio";
 
 pub(crate) fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
     let (sizes, mut signature) = (checkpoint.dimensions(), Signature::new("spectrogram", checkpoint, 1));
@@ -26,7 +28,7 @@ pub fn cached_decoder(checkpoint: &Checkpoint) -> Result<Graph> {
     let mut signature = Signature::new("decoder", checkpoint, 1);
     let tokens = signature.take("tokens", DType::I32, shape![1, &fresh], Signal::Tokens)?;
     let positions = signature.take("positions", DType::I32, shape![&fresh], Signal::Positions)?;
-    let mut run = Decoding::new(tokens, positions, signature.audio("audio", DType::F32, Layout::Rows)?);
+    let mut run = Decoding::new(tokens, positions, signature.audio(AUDIO, DType::F32, Layout::Rows)?);
     run.cache_length = Some(Dim::symbol("past") + &fresh);
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
@@ -35,13 +37,25 @@ pub fn cached_decoder(checkpoint: &Checkpoint) -> Result<Graph> {
     signature.finish("")
 }
 
+/// The decoder on a whole text of any length.
+pub(crate) fn whole_decoder(checkpoint: &Checkpoint) -> Result<Graph> {
+    let (length, mut signature) = (Dim::symbol("sequence"), Signature::new("decoder", checkpoint, 1));
+    let tokens = signature.take("tokens", DType::I32, shape![1, &length], Signal::Tokens)?;
+    let positions = signature.apply(Op::Range { start: 0.into(), length, dtype: DType::I32 }, &[])?;
+    decode(checkpoint, signature, tokens, positions)
+}
+
 /// The decoder on one text, with static shapes, so that every pass can take it.
 pub(crate) fn decoder_on(checkpoint: &Checkpoint, text: &[usize]) -> Result<Graph> {
     let mut signature = Signature::new("decoder", checkpoint, 1);
     let tokens = Constant::literal(DType::I32, &[1, text.len()], text.iter().map(|&id| id as f32))?;
     let positions = Constant::literal(DType::I32, &[text.len()], (0..text.len()).map(|index| index as f32))?;
     let [tokens, positions] = [tokens, positions].map(|constant| signature.constant(constant));
-    let run = Decoding::new(tokens, positions, signature.audio("audio", DType::F32, Layout::Rows)?);
+    decode(checkpoint, signature, tokens, positions)
+}
+
+fn decode(checkpoint: &Checkpoint, mut signature: Signature, tokens: Value, positions: Value) -> Result<Graph> {
+    let run = Decoding::new(tokens, positions, signature.audio(AUDIO, DType::F32, Layout::Rows)?);
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
     signature.finish("")

@@ -73,7 +73,7 @@ impl Probe {
     /// What the plain model gives with the build's own weights: it has had the recipe's passes, and nothing else.
     /// A graph must agree with this closely, however far quantizing has taken both from the original.
     pub(crate) fn twin(&self, pipeline: &Pipeline, build: &Build) -> Result<Trace> {
-        self.trace(pipeline, &build.checkpoint, |plain| {
+        self.trace(pipeline, &build.calibrated, |plain| {
             let gives_the_same =
                 |graph: &&Graph| plain.module.outputs().iter().any(|port| gives(graph, &plain.signals[&port.name]));
             let shipped = build.emitted.iter().map(|emitted| &emitted.graph).find(gives_the_same);

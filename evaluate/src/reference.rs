@@ -2,6 +2,7 @@
 
 use wgc_driver::{Build, Error, Result};
 use wgc_interpreter::Tensor;
+use wgc_quantize::Spill;
 use wgc_speech::{Clip, Normalizer, SAMPLE_RATE};
 use wgc_whisper::Checkpoint;
 use wgc_whisper::vocabulary::Vocabulary;
@@ -9,10 +10,9 @@ use wgc_whisper::vocabulary::Vocabulary;
 use crate::decoder::{Decoder, Logits};
 use crate::greedy::{self, End};
 use crate::pipeline::Pipeline;
-use crate::spill::Spill;
 use crate::stage::{Purpose, Stage};
 use crate::timestamps::Clock;
-use crate::{Progress, plain, workers};
+use crate::{Progress, plain, unreadable, unspillable, workers};
 
 /// What builds are to be held against.
 #[non_exhaustive]
@@ -78,10 +78,6 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn unreadable(error: wgc_speech::Error) -> Error {
-    Error::Speech(error.into())
-}
-
 /// The plain model's answers to a [`Trial`].
 pub struct Reference<'a> {
     pub(crate) trial: Trial<'a>,
@@ -127,7 +123,7 @@ impl<'a> Reference<'a> {
         let spellings = trial.model.provenance().side_file("normalizer.json").map(wgc_codecs::huggingface::read_json);
         let spellings = spellings.transpose().map_err(|error| wgc_whisper::Error::SideFile(error.to_string()))?;
 
-        let spill = Spill::new()?;
+        let spill = Spill::new().map_err(unspillable)?;
         let pipeline = trial.vocabulary().map(|_| Pipeline::plain(&trial.model, trial.windows()?)).transpose()?;
         let clips = workers::map(trial.clips.len(), |clip| answer(&trial, clip, pipeline.as_ref(), &spill, progress))?;
         drop(pipeline);
@@ -156,7 +152,7 @@ impl<'a> Reference<'a> {
     pub(crate) fn logits(&self, text: &Text) -> Result<Logits> {
         let head = self.head.as_ref().expect("a model that wrote a text has a decoder");
         let shape = [text.choices.len(), self.trial.model.dimensions().width];
-        let states = Tensor::new(&shape, self.spill.read(text.states, shape[0] * shape[1])?)?;
+        let states = Tensor::new(&shape, self.spill.read(text.states, shape[0] * shape[1]).map_err(unspillable)?)?;
         Ok(Logits::of(&head.run(&mut head.session(), vec![states], None)?[0].1))
     }
 }
@@ -214,5 +210,5 @@ fn write(
     if choices.is_empty() {
         return Err(Error::Refused("the plain model's logits are not numbers, so its weights are not sound".into()));
     }
-    Ok(Text { prompt, choices, states: spill.append(&states)? })
+    Ok(Text { prompt, choices, states: spill.append::<f32>(&states).map_err(unspillable)? })
 }

@@ -80,7 +80,7 @@ impl Reference<'_> {
         match &build.plan.stored_model {
             _ if !faults.is_empty() => {}
             Some(stored) if quantizes => faults.extend(
-                probe::misstored_matrix(&build.checkpoint, stored, MAX_WEIGHT_ERROR)?.map(|(name, error)| {
+                probe::misstored_matrix(&build.calibrated, stored, MAX_WEIGHT_ERROR)?.map(|(name, error)| {
                     format!("{name} is stored with a relative error of {error:.2}, which no rounding explains")
                 }),
             ),
@@ -119,7 +119,7 @@ impl Reference<'_> {
         mut probe: Probe,
         bound: f64,
     ) -> Result<Vec<Measured>> {
-        if build.plan.recipe.mode().is_some_and(|mode| mode.rounds_activations) {
+        if build.plan.recipe.rounds_activations() {
             drop(pipeline);
             pipeline = Pipeline::unrounded(build, &self.trial.model)?;
             probe = Probe::new(self, &pipeline)?;

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use serde::de::IgnoredAny;
+use wgc_codecs::huggingface::read_json;
 use wgc_ir::Constant;
 use wgc_whisper::{HeadCounts, Provenance};
 
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::names::{self, Root};
-use crate::stored::{Entry, Stored};
+use crate::stored::{Entry, Integers, Stored};
 use crate::{limits, wrappers};
 
 /// More than this many models in one file are not told apart.
@@ -19,6 +21,8 @@ pub(crate) struct Contents {
     /// The file that errors about the model as a whole name.
     pub(crate) path: PathBuf,
     pub(crate) tensors: BTreeMap<String, Entry>,
+    /// Those of the tensors that are integers.
+    pub(crate) integers: BTreeMap<String, Integers>,
     pub(crate) heads: HeadCounts,
     /// The text tokens, if the container has its own.
     pub(crate) tokens: Option<Vec<Vec<u8>>>,
@@ -30,7 +34,8 @@ impl Contents {
         let mut provenance = Provenance::default();
         provenance.container = container.into();
         provenance.weight_files.push(path.into());
-        Self { path: path.into(), tensors: BTreeMap::new(), heads: HeadCounts::default(), tokens: None, provenance }
+        let (tensors, integers, heads) = Default::default();
+        Self { path: path.into(), tensors, integers, heads, tokens: None, provenance }
     }
 
     pub(crate) fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
@@ -50,11 +55,23 @@ impl Contents {
                 self.provenance.weight_files.push(file);
             }
         }
+        self.integers.extend(part.integers);
         part.tensors.into_iter().try_for_each(|(name, entry)| self.insert(&name, entry))
     }
 
     pub(crate) fn warn(&mut self, warning: impl std::fmt::Display) {
         self.provenance.warnings.push(format!("{}: {warning}", self.path.display()));
+    }
+
+    /// The `config.json` among the side files, unless it is transformers'. It then counts with the weights.
+    pub(crate) fn take_own_config(&mut self) -> Result<Option<PathBuf>> {
+        let Some(path) = self.provenance.side_file("config.json").map(Path::to_owned) else { return Ok(None) };
+        if read_json::<BTreeMap<String, IgnoredAny>>(&path).map_err(Error::side_file)?.contains_key("d_model") {
+            return Ok(None);
+        }
+        self.provenance.side_files.retain(|file| *file != path);
+        self.provenance.weight_files.push(path.clone());
+        Ok(Some(path))
     }
 
     pub(crate) fn has_model(&self) -> bool {
@@ -73,6 +90,7 @@ impl Contents {
     pub(crate) fn into_model(mut self) -> Result<Model> {
         let root = self.root()?;
         let (mut weights, mut dtypes, mut outside) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let mut coarse = None;
         for (stored_name, entry) in &self.tensors {
             let Some(name) = root.weight_name(stored_name) else {
                 outside
@@ -88,6 +106,7 @@ impl Contents {
                 return Err(Error::unsupported(&self.path, reason));
             }
             dtypes.insert(encoding.name());
+            coarse = coarse.or(encoding.is_quantized().then(|| encoding.name()));
             if weights.insert(name, values.clone()).is_some_and(|earlier| earlier != *values) {
                 return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
             }
@@ -100,16 +119,16 @@ impl Contents {
         if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
             self.warn(format!("layers outside Whisper, such as {name}, are left out"));
         }
-        self.provenance.dtypes = dtypes.into_iter().map(String::from).collect();
+        if let Some(name) = coarse {
+            self.warn(format!("is quantized to {name}, and its errors carry over. The original checkpoint is better"));
+        }
+        self.provenance.dtypes = dtypes.into_iter().collect();
         let Self { path, heads, tokens, provenance, .. } = self;
         Ok(Model { path, weights, heads, tokens, provenance })
     }
 
     fn root(&self) -> Result<Root> {
         let refuse = |reason: &str| Err(Error::unsupported(&self.path, reason));
-        if self.tensors.keys().any(|name| name.contains(".blocks.0.mlp1.")) {
-            return refuse(&crate::sniff::other_runtime("an MLX model"));
-        }
         let mut roots = Root::find(&self.tensors);
         roots.truncate(MAX_ROOTS);
         let weights = |root: &Root| -> BTreeMap<String, Option<&Constant>> {

@@ -8,7 +8,7 @@ use crate::file::InputFile;
 use crate::layout::{self, ADAPTER_CONFIG, ONNX_FOLDER};
 use crate::paths::{file_name, file_names, list};
 use crate::sniff::{self, Format};
-use crate::{adapter, container, onnx};
+use crate::{adapter, container, ctranslate2, mlx, onnx};
 
 pub(crate) fn read(folder: &Path) -> Result<Contents> {
     let names = layout::usual_weights(folder.join(ADAPTER_CONFIG).exists());
@@ -42,10 +42,8 @@ fn search(folder: &Path) -> Result<Contents> {
             Err(error) => failures.push(error),
         }
     }
-    // A ggml file beside a checkpoint was made from it.
-    if models.iter().any(|model| model.tokens.is_none()) {
-        models.retain(|model| model.tokens.is_none());
-    }
+    let nearest = models.iter().map(removes).min().filter(|&nearest| nearest < CONVERTED || !has_onnx);
+    models.retain(|model| Some(removes(model)) == nearest);
     if models.len() > 1 {
         let names = file_names(models.iter().map(|model| &model.path));
         return Err(Error::unsupported(folder, format!("holds several models ({names}). Give the file that you want")));
@@ -64,12 +62,26 @@ fn search(folder: &Path) -> Result<Contents> {
     }
 }
 
+const CONVERTED: u8 = 2;
+
+/// How far a model is from the checkpoint. Of several in a folder, the further ones were made from the nearest.
+fn removes(model: &Contents) -> u8 {
+    match &*model.provenance.container {
+        "ggml" => 1,
+        ctranslate2::CONTAINER => CONVERTED,
+        // mlx-whisper prefers its safetensors too.
+        "npz" => CONVERTED + 1,
+        _ if mlx::is_mlx(model) => CONVERTED,
+        _ => 0,
+    }
+}
+
 fn no_model(folder: &Path, folders: &[PathBuf]) -> Error {
     let is_core_ml = |path: &Path| path.extension().is_some_and(|end| end == "mlpackage" || end == "mlmodelc");
     let reason = if is_core_ml(folder) || folders.iter().any(|path| is_core_ml(path)) {
         sniff::other_runtime("a Core ML model")
     } else if folders.is_empty() {
-        "holds no weights. Give a folder with model.safetensors, or with a PyTorch, ONNX or ggml model".into()
+        "holds no weights. Give a folder with model.safetensors, or with a PyTorch, ONNX, ggml, CTranslate2 or MLX model".into()
     } else {
         format!("holds no weights itself. Give the folder that does, perhaps one of: {}", file_names(folders))
     };

@@ -41,10 +41,6 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
             file.damaged(format!("is truncated: it has {found} of the {expected} tensors that its header implies"))
         );
     }
-    if header.matrices.is_quantized() {
-        let name = header.matrices.name();
-        contents.warn(format!("is quantized to {name}, and its errors carry over. The original checkpoint is better"));
-    }
     if !has_usual_filters(&header) {
         contents.warn("has mel filters of its own, and the output gets Whisper's usual ones");
     }

@@ -4,16 +4,20 @@
 //! (`Model`), the configs and any adapter are applied, and the result is checked and becomes a `Checkpoint`.
 
 mod adapter;
+mod coded;
 mod container;
 mod contents;
+mod ctranslate2;
 mod error;
 mod file;
 mod folder;
 mod ggml;
 mod layout;
 mod limits;
+mod mlx;
 mod model;
 mod names;
+mod numpy;
 mod onnx;
 mod paths;
 mod prompt;
@@ -26,6 +30,7 @@ mod stored;
 mod strided;
 mod vocabulary;
 mod wrappers;
+mod zip;
 
 use std::path::{Path, PathBuf};
 
@@ -69,6 +74,11 @@ fn load(path: &Path, find_base: Option<&mut FindBase>) -> Result<Model, Error> {
     // A ggml file is complete in itself, and often lies among the files of other models.
     if contents.tokens.is_none() {
         contents.provenance.side_files = side_files::find(&contents.path);
+    }
+    if contents.provenance.container == ctranslate2::CONTAINER {
+        ctranslate2::add_side_files(&mut contents)?;
+    } else if mlx::is_mlx(&contents) {
+        mlx::convert(&mut contents)?;
     }
     let adapter = adapter::is_adapter(&contents).then(|| Adapter::split_off(&mut contents)).transpose()?;
     let mut model = match &adapter {

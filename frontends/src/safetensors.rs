@@ -10,7 +10,7 @@ use crate::contents::Contents;
 use crate::error::Result;
 use crate::file::InputFile;
 use crate::limits;
-use crate::stored::{Encoding, Run, unread_type};
+use crate::stored::{Encoding, Integers, Run, unread_type};
 
 const LENGTH_BYTES: usize = size_of::<u64>();
 /// Besides one for each tensor, the header and its metadata are objects.
@@ -30,12 +30,19 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
 
     let mut contents = Contents::new("safetensors", &file.path);
     for (name, tensor) in index.tensors() {
-        let run = |encoding| Run { file: file.clone(), offset: data + tensor.data_offsets.0 as u64, encoding };
+        let offset = data + tensor.data_offsets.0 as u64;
+        let run = |encoding| Run { file: file.clone(), offset, encoding };
         let entry = match tensor.dtype {
             Dtype::F32 => run(Encoding::F32).tensor(&name, &tensor.shape)?,
             Dtype::F16 => run(Encoding::F16).tensor(&name, &tensor.shape)?,
             Dtype::BF16 => run(Encoding::Bf16).tensor(&name, &tensor.shape)?,
-            other => Err(unread_type(other)),
+            other => {
+                if let Dtype::U32 | Dtype::I32 | Dtype::I64 = other {
+                    let (file, bytes, shape) = (file.clone(), other.bitsize() / 8, tensor.shape.clone());
+                    contents.integers.insert(name.clone(), Integers { file, offset, bytes, shape, is_transposed: false });
+                }
+                Err(unread_type(other))
+            }
         };
         contents.insert(&name, entry)?;
     }

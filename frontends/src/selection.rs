@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use crate::error::Error;
-use crate::layout::{self, ADAPTER_CONFIG, ADAPTER_FOLDER, CONFIGS, ONNX_FOLDER, TOKENIZER, TOKENIZER_TABLES};
+use crate::layout::{self, ADAPTER_CONFIG, ADAPTER_FOLDER, CONFIGS, ONNX_FOLDER, TOKENIZER, TOKENIZER_TABLES, VOCABULARIES};
 use crate::{container, side_files};
 
 const WEIGHT_EXTENSIONS: [&str; 5] = [".safetensors", ".pt", ".pth", ".ckpt", ".bin"];
@@ -129,13 +129,16 @@ impl<'a> Folder<'a> {
     /// Weights under a name of their own, if there is no doubt which are meant.
     fn other_weights(&self, listing: &[String]) -> Result<Vec<String>, Doubt> {
         let place = if self.prefix.is_empty() { "it".into() } else { format!("its folder {}", self.prefix) };
-        if self.has("model.bin") && (self.has("vocabulary.json") || self.has("vocabulary.txt")) {
-            let advice = "It is a CTranslate2 (faster-whisper) model: use the one that it was converted from".into();
-            return Err(Doubt::NoWeights { place, advice });
+        let vocabulary = VOCABULARIES.into_iter().find(|name| self.has(name));
+        if self.has("model.bin") && vocabulary.is_some() {
+            return Ok(self.paths(|name| name == "model.bin" || Some(name) == vocabulary));
         }
         let mut found = self.paths(is_index);
         if found.is_empty() {
             found = self.paths(may_hold_weights);
+        }
+        if found.is_empty() {
+            found = self.paths(|name| name.ends_with(".npz") && !name.contains("mel_filters"));
         }
         if let Some(full) = found.iter().find(|path| path.contains(".fp32.")) {
             return Ok(vec![full.clone()]);
@@ -156,7 +159,7 @@ fn where_else(listing: &[String]) -> String {
     let mut nested = listing.iter().filter_map(|path| path.rsplit_once('/'));
     match nested.find(|(folder, name)| may_hold_weights(name) && !folder.contains(".ml")) {
         Some((folder, _)) => format!("Try --subfolder {folder}"),
-        None => "Name a model that has safetensors, PyTorch, ONNX or ggml weights".into(),
+        None => "Name a model that has safetensors, PyTorch, ONNX, ggml, CTranslate2 or MLX weights".into(),
     }
 }
 
@@ -184,6 +187,9 @@ mod tests {
                 "model.safetensors normalizer.json vocab.json",
             ),
             ("a-00001-of-00002.bin a-00002-of-00002.bin", "a-00001-of-00002.bin a-00002-of-00002.bin"),
+            ("config.json model.bin vocabulary.txt", "model.bin vocabulary.txt config.json"),
+            ("config.json weights.npz weights.safetensors", "weights.safetensors config.json"),
+            ("README.md weights.npz", "weights.npz"),
             ("optimizer.pt rng_state_0.pth best.pt", "best.pt"),
             ("model.fp16.safetensors model.fp32.safetensors", "model.fp32.safetensors"),
         ] {
@@ -212,7 +218,6 @@ mod tests {
         for (listing, advice) in [
             ("ggml-base.bin ggml-tiny.bin", "(ggml-base.bin, ggml-tiny.bin)"),
             ("README.md final/model.safetensors", "--subfolder final"),
-            ("model.bin vocabulary.txt", "CTranslate2"),
         ] {
             assert!(pick(listing, "").contains(advice), "{}", pick(listing, ""));
         }

@@ -8,9 +8,10 @@ use crate::file::InputFile;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
     Safetensors,
-    PytorchZip,
+    Zip,
     PytorchLegacy,
     Ggml,
+    CTranslate2,
     Onnx,
     /// The only JSON that leads to weights is an index of shards.
     Json,
@@ -21,9 +22,8 @@ const HEAD_BYTES: u64 = 512;
 const LEGACY_MAGIC: &[u8] = 0x1950_a86a_20f9_469c_fc6c_u128.to_le_bytes().split_at(10).0;
 
 /// Files that we recognise and do not read: a mark, where it stands, and what it means.
-const OTHER_RUNTIMES: [(&[u8], usize, &str); 9] = [
+const OTHER_RUNTIMES: [(&[u8], usize, &str); 8] = [
     (b"GGUF", 0, "a GGUF model"),
-    (b"WhisperSpec\0", 6, "a CTranslate2 (faster-whisper) model"),
     (b"TFL3", 4, "a TensorFlow Lite model"),
     (b"\x89HDF", 0, "a TensorFlow model"),
     (b"\xa5model", 1, "a Flax model"),
@@ -33,7 +33,7 @@ const OTHER_RUNTIMES: [(&[u8], usize, &str); 9] = [
     (b"ftrt", 0, "a TensorRT engine"),
 ];
 
-/// The refusal of `what`, such as "an MLX model".
+/// The refusal of `what`, such as "a GGUF model".
 pub(crate) fn other_runtime(what: &str) -> String {
     format!("is {what}, which wgc does not read. Give the checkpoint that it was converted from")
 }
@@ -47,8 +47,10 @@ pub(crate) fn format(file: &InputFile) -> Result<Option<Format>> {
     }
     Ok(Some(match head[..] {
         [] => return Err(file.damaged("is empty")),
-        [b'P', b'K', 3, 4, ..] => Format::PytorchZip,
+        [b'P', b'K', 3, 4, ..] => Format::Zip,
         _ if has(&ggml::MAGIC, 0) => Format::Ggml,
+        // The version, and then the kind of model after its length.
+        [2..=15, 0, 0, 0, length @ 5..=64, 0, ..] if has(b"Spec\0", usize::from(length) + 1) => Format::CTranslate2,
         // No header comes near 4 GiB, and no text has four zeros in a row.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Format::Safetensors,
         // A pickle's first instruction. Protocol 4 puts a frame before the number.

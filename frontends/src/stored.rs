@@ -31,18 +31,26 @@ pub(crate) struct Stored {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Encoding {
     Bf16,
-    /// Every other type that wgc reads is also one of ggml's.
+    /// f32 and f16 are among ggml's types too.
     Ggml(TensorType),
+    /// Codes of this many bits, at most 16, packed from the low bit.
+    Unsigned(usize),
+    Signed(usize),
 }
 
 impl Encoding {
     pub(crate) const F32: Self = Self::Ggml(TensorType::F32);
     pub(crate) const F16: Self = Self::Ggml(TensorType::F16);
 
-    pub(crate) fn name(self) -> &'static str {
+    pub(crate) fn is_quantized(self) -> bool {
+        ![Self::F32, Self::F16, Self::Bf16].contains(&self)
+    }
+
+    pub(crate) fn name(self) -> String {
         match self {
-            Self::Bf16 => "bf16",
-            Self::Ggml(tensor_type) => tensor_type.name(),
+            Self::Bf16 => "bf16".into(),
+            Self::Ggml(tensor_type) => tensor_type.name().into(),
+            Self::Unsigned(bits) | Self::Signed(bits) => format!("int{bits}"),
         }
     }
 
@@ -50,6 +58,7 @@ impl Encoding {
         match self {
             Self::Bf16 => elements * size_of::<bf16>(),
             Self::Ggml(tensor_type) => tensor_type.byte_len(elements),
+            Self::Unsigned(bits) | Self::Signed(bits) => (elements * bits).div_ceil(8),
         }
     }
 }
@@ -102,11 +111,37 @@ impl Run {
                 match self.encoding {
                     Encoding::Bf16 => bytemuck::cast_slice::<_, bf16>(bytes).convert_to_f32_slice(out),
                     Encoding::Ggml(tensor_type) => tensor_type.decode(bytes, out),
+                    Encoding::Unsigned(bits) => unpack(bytes, bits, 0, out),
+                    Encoding::Signed(bits) => unpack(bytes, bits, 1 << (bits - 1), out),
                 }
             }
             Ok(())
         })
     }
+}
+
+/// `sign` is the bit that counts negatively, if one does.
+fn unpack(bytes: &[u8], bits: usize, sign: i32, out: &mut [f32]) {
+    let number = |field: i32| ((field ^ sign) - sign) as f32;
+    if bits == 8 {
+        return out.iter_mut().zip(bytes).for_each(|(out, &byte)| *out = number(byte.into()));
+    }
+    // Eight fields fill `bits` whole bytes.
+    for (bytes, out) in bytes.chunks(bits).zip(out.chunks_mut(8)) {
+        let word = bytes.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte));
+        out.iter_mut().enumerate().for_each(|(index, out)| *out = number((word >> (index * bits)) as i32 & ((1 << bits) - 1)));
+    }
+}
+
+/// A tensor of integers. It is no weight by itself, but its format may make one of it.
+pub(crate) struct Integers {
+    pub(crate) file: Arc<InputFile>,
+    pub(crate) offset: u64,
+    /// Of each element.
+    pub(crate) bytes: usize,
+    pub(crate) shape: Vec<usize>,
+    /// Whether the first axis is the fastest.
+    pub(crate) is_transposed: bool,
 }
 
 impl Leaf for Run {

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use wgc_codecs::huggingface::{self, Tokenizer};
+use wgc_codecs::alphabet;
+use wgc_codecs::huggingface::{self, AddedToken, Tokenizer};
 use wgc_whisper::vocabulary::{Token, TokenKind, Vocabulary};
 use wgc_whisper::{Checkpoint, Error, Provenance};
 
+use crate::layout::{TOKENIZER, VOCABULARIES};
+use crate::limits;
 use crate::prompt::check_placed_ids;
 
 /// Arranges for the tokenizer among the checkpoint's side files, or else the standard one, to be read when needed.
@@ -15,7 +18,7 @@ pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
     let (files, mels) = (checkpoint.provenance().clone(), checkpoint.dimensions().mels);
     checkpoint.with_vocabulary(move |size| {
         let checked = |placed: Vocabulary| check_placed_ids(&files, mels, &placed).map(|()| placed);
-        let Some(path) = files.side_file("tokenizer.json").or(files.side_file("vocab.json")) else {
+        let Some(path) = TOKENIZER[..2].iter().chain(&VOCABULARIES).find_map(|name| files.side_file(name)) else {
             return checked(Vocabulary::standard(size)?);
         };
         let tokenizer = read(path, &files).map_err(|error| Error::SideFile(error.to_string()))?;
@@ -42,12 +45,32 @@ fn read(path: &Path, files: &Provenance) -> Result<Tokenizer, huggingface::Error
     if path.ends_with("tokenizer.json") {
         return Tokenizer::read(path);
     }
+    if VOCABULARIES.iter().any(|name| path.ends_with(name)) {
+        return read_list(path);
+    }
     let mut tokenizer =
         Tokenizer::read_parts(path, files.side_file("added_tokens.json"), files.side_file("merges.txt"))?;
     let config: TokenizerConfig =
         files.side_file("tokenizer_config.json").map(huggingface::read_json).transpose()?.unwrap_or_default();
     for token in &mut tokenizer.added {
         token.special = config.added_tokens_decoder.get(&token.id).and_then(|flags| flags.special);
+    }
+    Ok(tokenizer)
+}
+
+/// CTranslate2's list. Ordinary tokens are spelled in GPT-2's alphabet, and come before the end of text.
+fn read_list(path: &Path) -> Result<Tokenizer, huggingface::Error> {
+    let spellings: Vec<String> = match path.ends_with(VOCABULARIES[0]) {
+        true => huggingface::read_json(path)?,
+        false => huggingface::read_text(path)?.lines().take(limits::DIMENSION.most).map(String::from).collect(),
+    };
+    let end = spellings.iter().rposition(|spelling| spelling == "<|endoftext|>").unwrap_or(spellings.len());
+    let mut tokenizer = Tokenizer { vocabulary: BTreeMap::new(), added: Vec::new(), merges: Vec::new() };
+    for (id, content) in spellings.into_iter().enumerate() {
+        match alphabet::bytes(&content).filter(|_| id < end) {
+            Some(bytes) => _ = tokenizer.vocabulary.insert(id, bytes),
+            None => tokenizer.added.push(AddedToken { id, content, special: None }),
+        }
     }
     Ok(tokenizer)
 }

@@ -1,26 +1,57 @@
-//! ggml's blocks, rounded exactly as `whisper-quantize` rounds them.
+//! ggml's blocks. Those of 32 weights are rounded exactly as `whisper-quantize` rounds them.
 
 use std::array::from_fn;
 
 use multiversion::multiversion;
+use wgc_codecs::ggml::TensorType;
 use wgc_codecs::ggml::blocks::{LEN, pack, pack_q8};
+use wgc_codecs::ggml::super_blocks::{self, Unpacked};
 use wgc_ir::small_integer;
 
-use crate::Scheme;
+use crate::lattice::{Lattice, Step, reciprocal};
 
-/// Fills `out` with the blocks of some finite numbers within the range of f16.
-///
-/// # Panics
-/// If the scheme is not one of ggml's, or the lengths disagree.
-pub fn encode_blocks(scheme: Scheme, values: &[f32], out: &mut [u8]) {
-    assert!(scheme.ggml_type().is_some_and(|stored| stored.byte_len(values.len()) == out.len()));
-    match scheme {
-        Scheme::Q4_0 => encode::<4, false, 18>(values, out),
-        Scheme::Q4_1 => encode::<4, true, 20>(values, out),
-        Scheme::Q5_0 => encode::<5, false, 22>(values, out),
-        Scheme::Q5_1 => encode::<5, true, 24>(values, out),
+/// Fills `out` with the blocks of 32 of some finite numbers within the range of f16.
+pub(crate) fn round(stored: TensorType, values: &[f32], out: &mut [u8]) {
+    match stored {
+        TensorType::Q4_0 => encode::<4, false, 18>(values, out),
+        TensorType::Q4_1 => encode::<4, true, 20>(values, out),
+        TensorType::Q5_0 => encode::<5, false, 22>(values, out),
+        TensorType::Q5_1 => encode::<5, true, 24>(values, out),
         _ => encode_q8(values, out),
     }
+}
+
+/// Fills `out`, which holds zeros, with the blocks of a row whose codes are chosen.
+pub(crate) fn pack_row(stored: TensorType, lattice: &Lattice, codes: &[f32], grid: &[Step], out: &mut [u8]) {
+    let ((steps, units), lowest) = (grid.split_at(lattice.groups()), lattice.levels.lowest);
+    let blocks = codes.chunks(stored.block_len()).zip(steps.chunks(stored.block_len() / lattice.group));
+    for (index, ((codes, steps), out)) in blocks.zip(out.chunks_mut(stored.byte_len(stored.block_len()))).enumerate() {
+        let ([scale, minimum], from) = (steps[0], |zero: f32| from_fn(|i| small_integer(codes[i] - zero)));
+        match stored {
+            TensorType::Q4_0 => pack::<4, false, 18>(scale, minimum, &from(lowest), whole(out)),
+            TensorType::Q4_1 => pack::<4, true, 20>(scale, minimum, &from(lowest), whole(out)),
+            TensorType::Q5_0 => pack::<5, false, 22>(scale, minimum, &from(lowest), whole(out)),
+            TensorType::Q5_1 => pack::<5, true, 24>(scale, minimum, &from(lowest), whole(out)),
+            TensorType::Q8_0 => pack_q8(scale, &from(0.0), whole(out)),
+            _ => {
+                let units = units[index];
+                let multiple = |part: usize, group: usize| {
+                    steps.get(group).map_or(0, |step| small_integer(step[part] * reciprocal(units[part])) as u8)
+                };
+                let block = Unpacked {
+                    units: [units[0], -units[1]],
+                    scales: from_fn(|group| multiple(0, group).cast_signed()),
+                    offsets: from_fn(|group| multiple(1, group)),
+                    codes: from_fn::<_, { super_blocks::LEN }, _>(|i| small_integer(codes[i] - lowest) as u8),
+                };
+                block.pack(stored, out);
+            }
+        }
+    }
+}
+
+fn whole<const BYTES: usize>(block: &mut [u8]) -> &mut [u8; BYTES] {
+    block.try_into().expect("a row is whole blocks")
 }
 
 #[multiversion(targets("x86_64+avx2+f16c", "aarch64+neon"))]
@@ -69,10 +100,4 @@ fn extreme(values: &[f32; LEN], lowest: f32, highest: f32) -> f32 {
         return values.iter().copied().find(|value| value.abs() == highest).unwrap_or(highest);
     }
     std::hint::select_unpredictable(highest > -lowest, highest, lowest)
-}
-
-/// Zero for a scale too small to divide by, which f16 cannot hold anyway.
-#[inline(always)]
-fn reciprocal(scale: f32) -> f32 {
-    if scale.abs() < f32::MIN_POSITIVE { 0.0 } else { scale.recip() }
 }

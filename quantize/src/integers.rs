@@ -49,6 +49,17 @@ pub(crate) fn encode_signed8(row: &mut [f32], scale: f32) {
     row.iter_mut().for_each(|weight| *weight = nearest(*weight / scale));
 }
 
+/// As CTranslate2's converter computes it, so that the codes are the same.
+pub(crate) fn divisor8(row: &[f32]) -> f32 {
+    let peak = wgc_ir::peak(row);
+    if peak < 1e-30 { 1.0 } else { 127.0 / peak }
+}
+
+#[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
+pub(crate) fn encode_divided8(row: &mut [f32], divisor: f32) {
+    row.iter_mut().for_each(|weight| *weight = nearest(*weight * divisor));
+}
+
 /// The codes that a group's extreme weight is tried at. Past 8 it is clipped, which buys finer steps for the rest.
 const INT4_REACHES: [f32; 6] = [7.0, 7.4, 7.8, 8.2, 8.6, 9.0];
 
@@ -82,12 +93,4 @@ pub(crate) fn int4_scale(group: &[f32]) -> f32 {
 fn sum_lanes(lanes: [f32; LANES]) -> f32 {
     let quarters: [f32; 4] = std::array::from_fn(|i| (lanes[i] + lanes[i + 8]) + (lanes[i + 4] + lanes[i + 12]));
     (quarters[0] + quarters[2]) + (quarters[1] + quarters[3])
-}
-
-#[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
-pub(crate) fn encode_int4(row: &mut [f32], scales: &[f32]) {
-    for (group, &scale) in row.chunks_mut(row.len() / scales.len()).zip(scales) {
-        let inverse = if scale == 0.0 { 0.0 } else { scale.recip() };
-        group.iter_mut().for_each(|weight| *weight = nearest((*weight * inverse).clamp(-8.0, 7.0)));
-    }
 }

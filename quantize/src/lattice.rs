@@ -1,6 +1,7 @@
 //! Every scheme in one form: a row is cut into groups, and in each a code stands for `scale · code + offset`.
 //!
-//! A row's *grid* is the [`Step`] of each group. For ggml's K types, the units of each block's steps follow.
+//! A row's *grid* is the [`Step`] of each group. For ggml's K types, the units of each block's steps follow, and for
+//! [`Scheme::Divided8`] the divisor.
 
 use std::sync::Arc;
 
@@ -72,7 +73,7 @@ impl Lattice {
         let symmetric = Levels { lowest: -127.0, highest: 127.0 };
         let (group, levels, steps) = match scheme {
             Scheme::Int8 => (row_len, unsigned(8), None),
-            Scheme::Signed8 => (row_len, symmetric, None),
+            Scheme::Signed8 | Scheme::Divided8 => (row_len, symmetric, None),
             Scheme::Palette(bits) => (row_len, unsigned(bits), None),
             Scheme::Int4(group) => (group, signed(4), None),
             Scheme::Offset(bits, group) => (group, unsigned(bits), None),
@@ -104,7 +105,8 @@ impl Lattice {
     }
 
     pub(crate) fn grid_len(&self) -> usize {
-        self.groups() + if self.is_nested() { self.row_len / super_blocks::LEN } else { 0 }
+        let units = if self.is_nested() { self.row_len / super_blocks::LEN } else { 0 };
+        self.groups() + units + usize::from(self.scheme == Scheme::Divided8)
     }
 
     /// Finds a row's grid. `importance` is what an error costs in each column, if that is known.
@@ -116,6 +118,10 @@ impl Lattice {
                 steps[0] = [scale, -zero_point * scale];
             }
             (Scheme::Signed8, _) => steps[0] = [integers::signed8_scale(row), 0.0],
+            (Scheme::Divided8, _) => {
+                let divisor = integers::divisor8(row);
+                (steps[0], units[0]) = ([divisor.recip(), 0.0], [divisor, 0.0]);
+            }
             (Scheme::Palette(_), Some(importance)) if let Some(palette) = &self.palette => {
                 steps[0] = [palette.best_scale(row, importance), 0.0];
             }
@@ -148,6 +154,7 @@ impl Lattice {
             (Some(palette), _) => palette.encode(row, scale),
             (_, Scheme::Int8) => integers::encode_int8(row, scale, -offset / scale),
             (_, Scheme::Signed8) => integers::encode_signed8(row, scale),
+            (_, Scheme::Divided8) => integers::encode_divided8(row, grid[1][0]),
             _ => encode_groups(row, self.group, self.levels, grid),
         }
     }

@@ -49,13 +49,18 @@ impl Tolerance {
     const SIX_BITS: Self = Self { layers: 0.2, kl: 5e-2 };
     const FIVE_BITS: Self = Self { layers: 0.35, kl: 0.12 };
     const FOUR_BITS: Self = Self { layers: 0.6, kl: 0.45 };
+    /// A model that drifts further has lost its words, however few its bits.
+    const FEWER_BITS: Self = Self { layers: 0.8, kl: 0.9 };
 
     /// For weights that were read from a file which holds them as `dtype`, such as `bf16` or `q5_1`.
     #[doc(hidden)]
     pub fn of_stored(dtype: &str) -> Self {
         match dtype {
             "f32" => Self::F32,
-            "f16" => Self::F16,
+            "f16" | "int16" => Self::F16,
+            "int6" => Self::SIX_BITS,
+            "int5" => Self::FIVE_BITS,
+            "int3" | "int2" => Self::FEWER_BITS,
             "bf16" => Self::EIGHT_BITS,
             _ => Mode::named(dtype).map_or(Self::FOUR_BITS, |mode| mode.tolerance),
         }
@@ -75,7 +80,13 @@ impl Mode {
     pub const Q5_1: Self = Self::new("q5_1", Scheme::Q5_1);
     pub const Q4_0: Self = Self::new("q4_0", Scheme::Q4_0);
     pub const Q4_1: Self = Self::new("q4_1", Scheme::Q4_1);
-    const BUILT_IN: [Self; 10] = [
+    pub const Q6_K: Self = Self::new("q6_k", Scheme::Q6K);
+    pub const Q5_K: Self = Self::new("q5_k", Scheme::Q5K);
+    pub const Q4_K: Self = Self::new("q4_k", Scheme::Q4K);
+    pub const Q3_K: Self = Self::new("q3_k", Scheme::Q3K);
+    pub const Q2_K: Self = Self::new("q2_k", Scheme::Q2K);
+
+    const BUILT_IN: [Self; 15] = [
         Self::INT8,
         Self::W8A8,
         Self::INT4,
@@ -86,6 +97,11 @@ impl Mode {
         Self::Q5_1,
         Self::Q4_0,
         Self::Q4_1,
+        Self::Q6_K,
+        Self::Q5_K,
+        Self::Q4_K,
+        Self::Q3_K,
+        Self::Q2_K,
     ];
 }
 
@@ -93,10 +109,12 @@ impl Mode {
     /// A mode that gives most matrices this scheme, and expects the error that is usual for it.
     pub const fn new(name: &'static str, scheme: Scheme) -> Self {
         let tolerance = match scheme {
-            Scheme::Int8 | Scheme::Signed8 | Scheme::Q8_0 => Tolerance::EIGHT_BITS,
-            Scheme::Palette(6) => Tolerance::SIX_BITS,
-            Scheme::Q5_0 | Scheme::Q5_1 => Tolerance::FIVE_BITS,
-            Scheme::Int4(_) | Scheme::Palette(_) | Scheme::Q4_0 | Scheme::Q4_1 => Tolerance::FOUR_BITS,
+            Scheme::Int8 | Scheme::Signed8 | Scheme::Q8_0 | Scheme::Offset(8, _) | Scheme::Divided8 => Tolerance::EIGHT_BITS,
+            Scheme::Palette(6) | Scheme::Q6K => Tolerance::SIX_BITS,
+            Scheme::Q5_0 | Scheme::Q5_1 | Scheme::Q5K => Tolerance::FIVE_BITS,
+            Scheme::Int4(_) | Scheme::Palette(_) | Scheme::Offset(..) => Tolerance::FOUR_BITS,
+            Scheme::Q4_0 | Scheme::Q4_1 | Scheme::Q4K => Tolerance::FOUR_BITS,
+            Scheme::Q3K | Scheme::Q2K => Tolerance::FEWER_BITS,
         };
         Self { name, scheme: Some(scheme), rounds_activations: false, tolerance }
     }

@@ -33,11 +33,14 @@ impl Histogram {
         Self(vec![0.0; BINS])
     }
 
-    pub(crate) fn add(&mut self, row: &[f32], scale: f32) {
+    /// `columns` gives what an error costs in each.
+    pub(crate) fn add(&mut self, row: &[f32], scale: f32, columns: impl Iterator<Item = f32>) {
         // An error in a row grows by that row's scale on its way to the output.
         let peak = scale * PALETTE_REACH;
         let (inverse, importance) = (peak.recip(), f64::from(peak).powi(2));
-        row.iter().for_each(|weight| self.0[bin(weight * inverse)] += importance);
+        row.iter()
+            .zip(columns)
+            .for_each(|(weight, cost)| self.0[bin(weight * inverse)] += importance * f64::from(cost));
     }
 }
 
@@ -73,6 +76,22 @@ impl Palette {
         let borders: Vec<f32> = entries.windows(2).map(|pair| pair[0].midpoint(pair[1]) / PALETTE_REACH).collect();
         let codes = (0..BINS).map(|i| borders.partition_point(|&border| border < bin_centre(i)) as u8).collect();
         Self { entries, codes }
+    }
+
+    /// The index of the nearest entry to any number.
+    pub(crate) fn code(&self, number: f32) -> f32 {
+        f32::from(self.codes[bin((number / PALETTE_REACH).clamp(-1.0, 1.0))])
+    }
+
+    /// The scale that gives a row the least weighted squared error.
+    pub(crate) fn best_scale(&self, row: &[f32], importance: &[f32]) -> f32 {
+        let error = |scale: f32| {
+            let residuals = row.iter().map(|weight| weight - self.entries[self.code(weight / scale) as usize] * scale);
+            residuals.zip(importance).map(|(residual, cost)| cost * residual * residual).sum::<f32>()
+        };
+        let peak = peak(row);
+        let scales = (10..=28).map(|twentieths| f16_at_least(peak * twentieths as f32 / 20.0) / PALETTE_REACH);
+        scales.map(|scale| (scale, error(scale))).min_by(|a, b| a.1.total_cmp(&b.1)).map_or(1.0, |(scale, _)| scale)
     }
 
     pub(crate) fn encode(&self, row: &mut [f32], scale: f32) {

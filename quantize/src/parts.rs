@@ -2,54 +2,107 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use wgc_ir::{Constant, DType, Derivation, Encoding, Error, LANES, Module, Quantized, Quantizer, Result};
 
-use crate::palette::{self, Histogram, Palette};
-use crate::{Scheme, integers};
+use crate::Scheme;
+use crate::search::Search;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Part {
     Codes,
     Scales,
     ZeroPoints,
+    Offsets,
+    Divisors,
     Palette,
+    Blocks,
+    Values,
+}
+
+/// One weight in one scheme, for a format that holds weights and no graph. Nothing is read until a part is.
+pub struct Compressed(Arc<Search>);
+
+impl Compressed {
+    /// `weight` is an `F32` of rank 2 or more, whose rows are whole groups.
+    pub fn new(weight: &Constant, scheme: Scheme) -> Result<Self> {
+        let is_known = match scheme {
+            Scheme::Int4(group) | Scheme::Offset(4 | 8, group) => group > 0 && group % LANES == 0,
+            Scheme::Palette(bits) => bits == 4 || bits == 6,
+            Scheme::Offset(..) => false,
+            _ => true,
+        };
+        let is_matrix = weight.dtype() == DType::F32 && weight.shape().len() > 1 && weight.row_len() > 0;
+        if !(is_known && is_matrix && weight.row_len().is_multiple_of(scheme.block_len())) {
+            return Err(unfit(weight, scheme));
+        }
+        Ok(Self(Arc::new(Search::new(weight, scheme))))
+    }
+
+    fn part(&self, part: Part, dtype: DType, shape: &[usize]) -> Constant {
+        self.0.weight.derive(dtype, shape, PartOf(self.0.clone(), part))
+    }
+
+    fn for_each_group(&self, part: Part) -> Constant {
+        self.part(part, DType::F32, &[self.0.weight.row_count(), self.0.lattice.groups()])
+    }
+
+    /// The codes, in the weight's shape. This is not for ggml's schemes.
+    pub fn codes(&self) -> Constant {
+        let dtype = match self.0.lattice.scheme {
+            Scheme::Signed8 | Scheme::Divided8 => DType::I8,
+            Scheme::Int4(_) => DType::I4,
+            Scheme::Palette(4) | Scheme::Offset(4, _) => DType::U4,
+            Scheme::Palette(_) => DType::U6,
+            _ => DType::U8,
+        };
+        self.part(Part::Codes, dtype, self.0.weight.shape())
+    }
+
+    /// The scales, as `[rows, groups]`. Those of [`Scheme::Divided8`] are divisors.
+    pub fn scales(&self) -> Constant {
+        self.for_each_group(if self.0.lattice.scheme == Scheme::Divided8 { Part::Divisors } else { Part::Scales })
+    }
+
+    /// The offsets, as `[rows, groups]`.
+    pub fn offsets(&self) -> Constant {
+        self.for_each_group(Part::Offsets)
+    }
+
+    /// The bytes of each row, if the scheme is ggml's.
+    pub fn blocks(&self) -> Option<Constant> {
+        let (weight, stored) = (&self.0.weight, self.0.lattice.scheme.ggml_type()?);
+        Some(self.part(Part::Blocks, DType::U8, &[weight.row_count(), stored.byte_len(weight.row_len())]))
+    }
+
+    /// What a reader gets back.
+    pub fn values(&self) -> Constant {
+        self.part(Part::Values, DType::F32, self.0.weight.shape())
+    }
+}
+
+fn unfit(weight: &Constant, scheme: Scheme) -> Error {
+    Error::Malformed(format!("{weight} cannot be {scheme}"))
 }
 
 impl Quantizer for Scheme {
     fn compress(&self, weight: &Constant) -> Result<Quantized> {
-        let (rows, whole) = (weight.row_count(), weight.shape());
-        let unfit = || Error::Malformed(format!("{weight} cannot be {self}"));
-        if weight.dtype() != DType::F32 || whole.len() < 2 {
-            return Err(unfit());
-        }
-        let search = Arc::new(Search::new(weight, *self));
-        let part = |part, dtype, shape: &[usize]| weight.derive(dtype, shape, PartOf(search.clone(), part));
-        let row_scales = || part(Part::Scales, DType::F32, &[rows]);
+        let compressed = Compressed::new(weight, *self)?;
+        let for_each_row = |part, dtype| compressed.part(part, dtype, &[weight.row_count()]);
+        let (codes, row_scales) = (compressed.codes(), for_each_row(Part::Scales, DType::F32));
         Ok(match *self {
-            Self::Int8 => {
-                let zero_points = part(Part::ZeroPoints, DType::U8, &[rows]);
-                Quantized::new(
-                    Encoding::Affine,
-                    vec![part(Part::Codes, DType::U8, whole), row_scales(), zero_points],
-                    None,
-                )
+            Self::Int8 => Quantized::new(
+                Encoding::Affine,
+                vec![codes, row_scales, for_each_row(Part::ZeroPoints, DType::U8)],
+                None,
+            ),
+            Self::Signed8 | Self::Int4(_) => Quantized::new(Encoding::Grouped, vec![codes, compressed.scales()], None),
+            Self::Palette(bits) => {
+                let palette = compressed.part(Part::Palette, DType::F32, &[1 << bits]);
+                Quantized::new(Encoding::Palette, vec![codes, palette], Some(row_scales))
             }
-            Self::Signed8 => {
-                let scales = part(Part::Scales, DType::F32, &[rows, 1]);
-                Quantized::new(Encoding::Grouped, vec![part(Part::Codes, DType::I8, whole), scales], None)
-            }
-            Self::Int4(group) if group > 0 && group % LANES == 0 && weight.row_len().is_multiple_of(group) => {
-                let scales = part(Part::Scales, DType::F32, &[rows, weight.row_len() / group]);
-                Quantized::new(Encoding::Grouped, vec![part(Part::Codes, DType::I4, whole), scales], None)
-            }
-            Self::Palette(bits @ (4 | 6)) => {
-                let codes = part(Part::Codes, if bits == 4 { DType::U4 } else { DType::U6 }, whole);
-                let palette = part(Part::Palette, DType::F32, &[1 << bits]);
-                Quantized::new(Encoding::Palette, vec![codes, palette], Some(row_scales()))
-            }
-            _ => return Err(unfit()),
+            _ => return Err(unfit(weight, *self)),
         })
     }
 }
@@ -76,7 +129,7 @@ struct PartOf(Arc<Search>, Part);
 
 impl fmt::Display for PartOf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {}", self.0.scheme, format!("{:?}", self.1).to_lowercase())
+        write!(f, "{}, {}", self.0.lattice.scheme, format!("{:?}", self.1).to_lowercase())
     }
 }
 
@@ -84,142 +137,29 @@ impl Derivation for PartOf {
     fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
         let Self(search, part) = self;
         match part {
-            Part::Codes => search.encode(rows.clone(), out)?,
             Part::Palette => return search.palette().map(|palette| out.copy_from_slice(&palette.entries[rows])),
-            Part::Scales | Part::ZeroPoints => {
-                let (grids, per_row) = (search.grids(rows.clone(), None)?, out.len() / rows.len());
-                let skipped = usize::from(*part == Part::ZeroPoints);
-                for (out, grid) in out.chunks_mut(per_row).zip(grids.chunks(search.grid_len)) {
-                    out.copy_from_slice(&grid[skipped..][..per_row]);
+            Part::Values => return search.values(rows, out),
+            Part::Blocks => {
+                return search
+                    .blocks(rows)
+                    .map(|bytes| out.iter_mut().zip(bytes).for_each(|(out, byte)| *out = byte.into()));
+            }
+            Part::Codes => search.shared_codes(rows.clone(), out)?,
+            Part::Divisors => {
+                let grids = search.shared_grids(rows.clone(), None)?;
+                out.iter_mut().zip(grids.as_chunks().0).for_each(|(out, [_, [divisor, _]])| *out = *divisor);
+            }
+            Part::Scales | Part::ZeroPoints | Part::Offsets => {
+                for (out, [scale, offset]) in out.iter_mut().zip(search.shared_grids(rows.clone(), None)?) {
+                    *out = match part {
+                        Part::Scales => scale,
+                        Part::Offsets => offset,
+                        _ => -offset / scale,
+                    };
                 }
             }
         }
         search.count_read(rows.len());
         Ok(())
-    }
-}
-
-/// The one search that all parts of a weight share. A row's *grid* is its scales, and then any zero point.
-struct Search {
-    weight: Constant,
-    scheme: Scheme,
-    grid_len: usize,
-    found: Mutex<Found>,
-    palette: Mutex<Option<Arc<Palette>>>,
-}
-
-/// The grids so far. They are forgotten once every part has been read, so that a model's never add up.
-#[derive(Default)]
-struct Found {
-    /// NaN for a row that is yet to be searched.
-    grids: Vec<f32>,
-    rows_read: usize,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Search {
-    fn new(weight: &Constant, scheme: Scheme) -> Self {
-        let grid_len = match scheme {
-            Scheme::Int8 => 2,
-            Scheme::Int4(group) => weight.row_len() / group.max(1),
-            _ => 1,
-        };
-        Self { weight: weight.clone(), scheme, grid_len, found: Mutex::default(), palette: Mutex::default() }
-    }
-
-    fn count_read(&self, rows: usize) {
-        let (mut found, parts) = (lock(&self.found), if self.scheme == Scheme::Int8 { 3 } else { 2 });
-        found.rows_read += rows;
-        if found.rows_read >= parts * self.weight.row_count() {
-            *found = Found::default();
-        }
-    }
-
-    /// The grids of some rows, whose weights the caller may have at hand.
-    fn grids(&self, rows: Range<usize>, weights: Option<&[f32]>) -> Result<Vec<f32>> {
-        let place = rows.start * self.grid_len..rows.end * self.grid_len;
-        let known = lock(&self.found).grids.get(place.clone()).map(<[f32]>::to_vec);
-        let mut grids = known.unwrap_or_else(|| vec![f32::NAN; place.len()]);
-        let is_open = |grid: &[f32]| grid[0].is_nan();
-        let Some(first_open) = grids.chunks(self.grid_len).position(is_open) else { return Ok(grids) };
-
-        let mut open = grids.chunks_mut(self.grid_len).skip(first_open);
-        let mut search = |weights: &[f32]| {
-            let each_row = weights.chunks(self.weight.row_len()).zip(&mut open);
-            each_row.filter(|(_, grid)| is_open(grid)).for_each(|(row, grid)| self.search_row(row, grid));
-        };
-        match weights {
-            Some(weights) => search(&weights[first_open * self.weight.row_len()..]),
-            None => self.for_each_block(rows.start + first_open..rows.end, |_, weights| {
-                search(weights);
-                Ok(())
-            })?,
-        }
-        let mut found = lock(&self.found);
-        found.grids.resize(self.weight.row_count() * self.grid_len, f32::NAN);
-        found.grids[place].copy_from_slice(&grids);
-        Ok(grids)
-    }
-
-    fn search_row(&self, row: &[f32], grid: &mut [f32]) {
-        match self.scheme {
-            Scheme::Int8 => (grid[0], grid[1]) = integers::int8_grid(row),
-            Scheme::Signed8 => grid[0] = integers::signed8_scale(row),
-            Scheme::Int4(group) => {
-                grid.iter_mut().zip(row.chunks(group)).for_each(|(scale, group)| *scale = integers::int4_scale(group));
-            }
-            _ => grid[0] = palette::row_scale(row),
-        }
-    }
-
-    fn encode(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
-        let palette = matches!(self.scheme, Scheme::Palette(_)).then(|| self.palette()).transpose()?;
-        self.weight.read_rows_within_f16(rows.clone(), out)?;
-        let (grids, taps) =
-            (self.grids(rows, Some(out))?, self.weight.shape().get(2..).filter(|taps| !taps.is_empty()));
-        for (row, grid) in out.chunks_mut(self.weight.row_len()).zip(grids.chunks(self.grid_len)) {
-            match (&palette, self.scheme, taps) {
-                (Some(palette), ..) => palette.encode(row, grid[0]),
-                (_, Scheme::Signed8, _) => integers::encode_signed8(row, grid[0]),
-                (_, Scheme::Int4(_), _) => integers::encode_int4(row, grid),
-                (.., Some(taps)) => integers::encode_int8_kernels(row, grid[0], grid[1], taps.iter().product()),
-                (.., None) => integers::encode_int8(row, grid[0], grid[1]),
-            }
-        }
-        Ok(())
-    }
-
-    /// Visits some rows, holding one block at a time.
-    fn for_each_block(
-        &self,
-        rows: Range<usize>,
-        mut visit: impl FnMut(Range<usize>, &[f32]) -> Result<()>,
-    ) -> Result<()> {
-        let mut weights = Vec::new();
-        for block in self.weight.rows(rows.clone())?.blocks() {
-            let block = rows.start + block.start..rows.start + block.end;
-            weights.resize(block.len() * self.weight.row_len(), 0.0);
-            self.weight.read_rows_within_f16(block.clone(), &mut weights)?;
-            visit(block, &weights)?;
-        }
-        Ok(())
-    }
-
-    /// A palette takes a pass over the whole weight, so other threads wait for it.
-    fn palette(&self) -> Result<Arc<Palette>> {
-        let mut memo = lock(&self.palette);
-        if let (None, Scheme::Palette(bits)) = (&*memo, self.scheme) {
-            let mut histogram = Histogram::new();
-            self.for_each_block(0..self.weight.row_count(), |rows, weights| {
-                let each_row = weights.chunks(self.weight.row_len()).zip(self.grids(rows, Some(weights))?);
-                each_row.for_each(|(row, scale)| histogram.add(row, scale));
-                Ok(())
-            })?;
-            *memo = Some(Arc::new(Palette::fit(&histogram, 1 << bits)));
-        }
-        memo.clone().ok_or_else(|| Error::Malformed(format!("{} has no palette", self.scheme)))
     }
 }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use wgc_codecs::ggml::TensorType;
 
-/// A way to compress a weight. Every scale and palette entry is exact in f16.
+/// A way to compress a weight. Every scale, offset and palette entry is exact in f16, unless its scheme says not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scheme {
@@ -24,13 +24,28 @@ pub enum Scheme {
     Q4_1,
     /// 8 bits, symmetric, with a scale for each row: what integer kernels multiply by.
     Signed8,
+    /// ggml's blocks of 256 weights in 6 bits, in groups whose own scales are quantized.
+    Q6K,
+    /// The same in 5 bits, with offsets.
+    Q5K,
+    /// The same in 4 bits, with offsets.
+    Q4K,
+    /// The same in 3 bits.
+    Q3K,
+    /// The same in 2 bits, with offsets.
+    Q2K,
+    /// This many bits (4 or 8), with a scale and an offset for each group of this many neighbours: a multiple of 16.
+    /// It is MLX's, and no graph holds it.
+    Offset(usize, usize),
+    /// 8 bits, symmetric, with an f32 for each row that its codes are divided by. It is CTranslate2's, and no graph holds it.
+    Divided8,
 }
 
 impl Scheme {
     /// The number that the length of a row must be a multiple of.
     pub fn block_len(self) -> usize {
         match self {
-            Self::Int4(group) => group,
+            Self::Int4(group) | Self::Offset(_, group) => group,
             _ => self.ggml_type().map_or(1, TensorType::block_len),
         }
     }
@@ -39,13 +54,24 @@ impl Scheme {
     #[doc(hidden)]
     pub fn ggml_type(self) -> Option<TensorType> {
         Some(match self {
-            Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) => return None,
+            Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) | Self::Offset(..) | Self::Divided8 => return None,
             Self::Q8_0 => TensorType::Q8_0,
             Self::Q5_0 => TensorType::Q5_0,
             Self::Q5_1 => TensorType::Q5_1,
             Self::Q4_0 => TensorType::Q4_0,
             Self::Q4_1 => TensorType::Q4_1,
+            Self::Q6K => TensorType::Q6K,
+            Self::Q5K => TensorType::Q5K,
+            Self::Q4K => TensorType::Q4K,
+            Self::Q3K => TensorType::Q3K,
+            Self::Q2K => TensorType::Q2K,
         })
+    }
+
+    /// Whether the IR has an encoding for it.
+    #[doc(hidden)]
+    pub fn suits_graphs(self) -> bool {
+        matches!(self, Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_))
     }
 }
 
@@ -54,8 +80,10 @@ impl fmt::Display for Scheme {
         match self {
             Self::Int8 => write!(f, "int8"),
             Self::Signed8 => write!(f, "signed8"),
+            Self::Divided8 => write!(f, "divided8"),
             Self::Int4(group) => write!(f, "int4({group})"),
             Self::Palette(bits) => write!(f, "palette({bits})"),
+            Self::Offset(bits, group) => write!(f, "offset({bits}, {group})"),
             blocks => f.write_str(blocks.ggml_type().map_or("", TensorType::name)),
         }
     }

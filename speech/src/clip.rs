@@ -5,6 +5,7 @@ use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
 use symphonia::core::io::MediaSource;
 
 use crate::Error;
@@ -50,6 +51,10 @@ impl Clip {
         Ok(Self { name, source, text, is_alone: true })
     }
 
+    pub(crate) fn allowing_silence(self) -> Self {
+        Self { is_alone: false, ..self }
+    }
+
     /// Its path below the folder that was searched, with `/` on every system. For a file given alone, the file's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -83,6 +88,15 @@ impl Clip {
         let blame = self.blame();
         let windows = Windows::new(self.open()?, samples, demands).map_err(&blame)?;
         Ok(windows.map(move |window| window.map_err(&blame)))
+    }
+
+    /// Names its sound, whatever its file is called.
+    pub fn digest(&self) -> Result<[u8; 32], Error> {
+        let mut hash = Sha256::new();
+        for window in self.windows(30 * crate::SAMPLE_RATE)? {
+            hash.update(window?.iter().flat_map(|sample| sample.to_le_bytes()).collect::<Vec<_>>());
+        }
+        Ok(hash.finalize().into())
     }
 
     fn open(&self) -> Result<Recording, Error> {

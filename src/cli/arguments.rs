@@ -13,6 +13,7 @@ Examples:
   wgc compile small -o ggml,coreml                     whisper.cpp on a Mac
   wgc compile ./my-fine-tune -o coreml --for whisperkit --quantize palette6
   wgc compile base.en.pt -o openvino --for genai --quantize int8
+  wgc compile base -o ggml --quantize q4_k --calibrate ./my-speech
   wgc compile openai/whisper-tiny -o migraphx --precision f16
   wgc verify ./my-fine-tune -o coreml --audio ./my-speech --report report.html
   wgc compare ./my-fine-tune -o ggml --audio ./my-speech
@@ -106,7 +107,7 @@ pub(super) struct CompareArguments {
     pub speech: SpeechArguments,
     #[command(flatten)]
     pub output: OutputArguments,
-    /// The words that compile the same, but for `--quantize`.
+    /// The words that compile the same, but for `--quantize` and `--calibrate`.
     #[arg(skip)]
     pub compile_command: Vec<String>,
 }
@@ -209,6 +210,9 @@ pub(super) struct TargetArguments {
     /// Compress the weights. Each mode applies to the formats that know it; True and False mean f16 and f32
     #[arg(long, value_name = "MODE", value_delimiter = ',', ignore_case = true)]
     pub quantize: Vec<String>,
+    /// Choose the quantized weights by listening to a recording, or a folder of them. It needs no texts
+    #[arg(long, value_name = "AUDIO")]
+    pub calibrate: Option<PathBuf>,
     /// Lay Core ML models out for the Neural Engine [default: True]
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub optimize_ane: Option<bool>,

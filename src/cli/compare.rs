@@ -1,5 +1,7 @@
 //! `wgc compare`
 
+use std::path::Path;
+
 use wgc_driver::output;
 use wgc_evaluate::Limits;
 
@@ -9,7 +11,7 @@ use super::failure::{Failure, Outcome};
 use super::listening::Inputs;
 use super::plugins::Plugins;
 use super::ranking::{Ranking, Row};
-use super::{jobs, model, page};
+use super::{calibration, jobs, model, page};
 use crate::ErrorKind;
 
 pub(super) fn run(arguments: &CompareArguments, plugins: &Plugins) -> Outcome {
@@ -22,22 +24,27 @@ pub(super) fn run(arguments: &CompareArguments, plugins: &Plugins) -> Outcome {
     let inputs = Inputs::open(&arguments.speech, plugins, console)?;
     arguments.report.iter().try_for_each(|path| page::check_path(path, inputs.holds(&model, path)))?;
 
-    let (mut summaries, mut builds) = (Vec::new(), Vec::new());
-    let modes = if asked.is_empty() { plain.target.quantizations() } else { asked };
-    for mode in [None].into_iter().chain(modes.iter().copied().map(Some)) {
-        let mut job = [plain.with_mode(mode)];
-        match (jobs::build(&mut job, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {}), mode) {
-            (Err(error), Some(mode)) if error.kind() == ErrorKind::Refusal => {
-                console.warn(&format!("{mode} is left out: {error}"))
-            }
-            (built, _) => summaries.push(job[0].summary(builds.push_mut(built?.remove(0)))),
+    let (mut jobs, mut left_out) = (vec![plain.clone()], Vec::new());
+    for &mode in if asked.is_empty() { plain.target.quantizations() } else { asked } {
+        let mut job = plain.with_mode(Some(mode));
+        job.settings.name.clone_from(&model.identity.name);
+        match crate::compile(&model.checkpoint, job.target, &job.settings) {
+            Err(error) if error.kind() == ErrorKind::Refusal => left_out.push(format!("{mode} is left out: {error}")),
+            _ => jobs.push(job),
         }
     }
+    let mut builds = Vec::new();
+    calibration::run(&arguments.targets, &mut jobs, &model, console)?;
+    inputs.warn_of_overlap(&jobs, console)?;
+    for job in jobs.chunks_mut(1) {
+        builds.extend(jobs::build(job, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {})?);
+    }
+    left_out.iter().for_each(|warning| console.warn(warning));
     let limits = Limits { max_wer_increase: None, ..arguments.speech.limits() };
     let (audio, verifications) = inputs.verify(&model, &builds, &limits, console)?;
 
     let mut rows = Vec::new();
-    for ((summary, build), verification) in summaries.into_iter().zip(&builds).zip(verifications) {
+    for ((job, build), verification) in jobs.iter().zip(&builds).zip(verifications) {
         let no_words = || {
             Failure::Input(
                 "there are no words to compare without a decoder and its tokens. Give the whole model, or --against"
@@ -46,7 +53,7 @@ pub(super) fn run(arguments: &CompareArguments, plugins: &Plugins) -> Outcome {
         };
         let (accuracy, faults) = (verification.accuracy.ok_or_else(no_words)?, verification.faults);
         let bytes = output::entries(&build.files).iter().map(|entry| entry.bytes).sum();
-        rows.push(Row { summary, bytes, accuracy, passed: faults.is_empty(), faults });
+        rows.push(Row { summary: job.summary(build), bytes, accuracy, passed: faults.is_empty(), faults });
     }
     let max_wer_increase = arguments.speech.max_wer_increase.unwrap_or_default();
     let fitting =
@@ -74,5 +81,11 @@ fn compile_command(arguments: &CompareArguments, row: &Row) -> String {
         words.extend(["--precision", &row.summary.precision]);
     }
     words.extend(row.summary.quantization.iter().flat_map(|mode| ["--quantize", mode]));
+    let audio = arguments.targets.calibrate.as_ref().filter(|_| row.summary.calibration.is_some());
+    // A leading `./` keeps a name from being taken for an option.
+    let audio =
+        audio.map(|audio| Path::new(if audio.to_string_lossy().starts_with('-') { "." } else { "" }).join(audio));
+    let audio = audio.as_deref().map(Path::to_string_lossy);
+    words.extend(audio.iter().flat_map(|audio| ["--calibrate", audio]));
     shlex::try_join(words).unwrap_or_default()
 }

@@ -13,7 +13,7 @@ use super::failure::{Failure, Outcome};
 use super::jobs::{self, Job, Summary};
 use super::model::{self, Identity, Model};
 use super::plugins::Plugins;
-use super::{interrupt, listening, verdict};
+use super::{calibration, interrupt, listening, verdict};
 use crate::emit::{File, Files};
 
 #[derive(Serialize)]
@@ -48,12 +48,14 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     let model = model::open(&arguments.model, plugins, console)?;
     let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
     jobs.iter_mut().for_each(|job| job.settings.folder.clone_from(&folder));
+    let inputs = arguments.verify.then(|| listening::Inputs::open(&arguments.speech, plugins, console)).transpose()?;
+    calibration::run(&arguments.targets, &mut jobs, &model, console)?;
     let builds = jobs::build(&mut jobs, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
     let files = merge(&jobs, &builds)?;
 
     let (mut verdict, mut accuracies) = (None, Vec::new());
-    if arguments.verify {
-        let inputs = listening::Inputs::open(&arguments.speech, plugins, console)?;
+    if let Some(inputs) = inputs {
+        inputs.warn_of_overlap(&jobs, console)?;
         let (audio, verifications) = inputs.verify(&model, &builds, &arguments.speech.limits(), console)?;
         let checked = jobs.iter().zip(&builds).zip(verifications);
         let checked =

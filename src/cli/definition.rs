@@ -75,13 +75,14 @@ fn typed(matches: &ArgMatches, id: &str) -> Vec<String> {
     values.into_iter().flatten().map(|value| value.to_string_lossy().into()).collect()
 }
 
-/// The words of the `compile` command that has the same model and target options, less `--quantize`.
+/// The words of the `compile` command that has the same model and target options, less `--quantize` and `--calibrate`.
 fn compile_command(definition: &clap::Command, given: &ArgMatches) -> Vec<String> {
     let mut words = vec![definition.get_bin_name().unwrap_or("wgc").into(), "compile".into()];
     let arguments = definition.find_subcommand("compile").into_iter().flat_map(clap::Command::get_arguments);
     let carries_over = |argument: &&Arg| {
         argument.is_positional()
-            || matches!(argument.get_help_heading(), Some("Model" | "Target")) && argument.get_id() != "quantize"
+            || matches!(argument.get_help_heading(), Some("Model" | "Target"))
+                && !matches!(argument.get_id().as_str(), "quantize" | "calibrate")
     };
     for argument in arguments.filter(carries_over) {
         for value in typed(given, argument.get_id().as_str()) {

@@ -1,4 +1,4 @@
-//! `wgc inspect`, which reads headers and side files but no weight.
+//! `wgc inspect`, which reads headers and side files but, unless it calibrates, no weight.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -8,6 +8,7 @@ use wgc_driver::{Planned, Step, output};
 use wgc_evaluate::plain;
 
 use super::arguments::InspectArguments;
+use super::calibration;
 use super::console::{self, Console};
 use super::failure::Outcome;
 use super::jobs::{self, Summary};
@@ -86,6 +87,7 @@ pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
     let mut jobs = jobs::select(&arguments.targets, plugins, console)?;
     let model = model::open(&arguments.model, plugins, console)?;
+    calibration::run(&arguments.targets, &mut jobs, &model, console)?;
     let (mut steps, dump): (Vec<_>, _) =
         (jobs.iter().map(|_| Vec::new()).collect(), arguments.output.dump_ir.as_deref());
     let builds = jobs::build(&mut jobs, &model, dump, console, |job, step| steps[job].push(after_pass(step)))?;

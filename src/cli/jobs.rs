@@ -8,6 +8,7 @@ use serde::Serialize;
 use wgc_driver::{Build, Planned, Step};
 
 use super::arguments::TargetArguments;
+use super::calibration::Calibrated;
 use super::console::Console;
 use super::failure::{Failure, Outcome};
 use super::model::Model;
@@ -19,6 +20,7 @@ use crate::{Error, Precision, Result, Settings, Target};
 pub(super) struct Job<'t> {
     pub target: &'t dyn Target,
     pub settings: Settings,
+    pub calibrated: Option<Calibrated>,
 }
 
 /// A job and its resolved settings, as JSON reports them.
@@ -28,6 +30,7 @@ pub(super) struct Summary {
     pub consumer: String,
     pub precision: String,
     pub quantization: Option<String>,
+    pub calibration: Option<Calibrated>,
     pub fold_layer_norm: bool,
     pub optimize_ane: bool,
     pub audio_ctx: usize,
@@ -50,7 +53,12 @@ pub(super) fn select<'t>(
         ))),
         _ => Ok(job.with_mode(modes.first().copied())),
     };
-    select_with_modes(arguments, plugins, console)?.into_iter().map(with_mode).collect()
+    let jobs =
+        select_with_modes(arguments, plugins, console)?.into_iter().map(with_mode).collect::<Outcome<Vec<_>>>()?;
+    if arguments.calibrate.is_some() && jobs.iter().all(|job| job.settings.quantization.is_none()) {
+        return Err(Failure::Usage("--calibrate chooses quantized weights, so it needs a mode. Add --quantize".into()));
+    }
+    Ok(jobs)
 }
 
 /// Each job without a mode, and the modes in `--quantize` that its target knows.
@@ -63,6 +71,7 @@ pub(super) fn select_with_modes<'t>(
         || arguments.precision.is_some()
         || arguments.audio_ctx.is_some()
         || arguments.pool_silence
+        || arguments.calibrate.is_some()
         || arguments.fold_layer_norm.is_some();
     if arguments.formats.is_empty() && shapes_output {
         return Err(Failure::Usage("these options describe an output. Name its format with -o".into()));
@@ -97,7 +106,7 @@ pub(super) fn select_with_modes<'t>(
         (settings.language, settings.task) = (arguments.language.clone(), arguments.task);
         settings.options = arguments.options.clone();
         settings.options.retain(|name, _| has_option(target, name));
-        (Job { target, settings }, distinct(modes.iter().filter_map(|mode| known(target, mode))))
+        (Job { target, settings, calibrated: None }, distinct(modes.iter().filter_map(|mode| known(target, mode))))
     };
     Ok(chosen.into_iter().map(job).collect())
 }
@@ -212,6 +221,7 @@ impl Job<'_> {
             consumer: self.target.consumer().into(),
             precision: recipe.precision.to_string(),
             quantization: recipe.quantization.clone(),
+            calibration: self.calibrated.clone(),
             fold_layer_norm: recipe.fold_layer_norm,
             optimize_ane: recipe.optimize_ane,
             audio_ctx: compiled.checkpoint.dimensions().encoder.positions,
@@ -226,6 +236,7 @@ impl Job<'_> {
 impl std::fmt::Display for Summary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} for {} ({}", self.format, self.consumer, self.quantization.as_ref().unwrap_or(&self.precision))?;
+        self.calibration.iter().try_for_each(|calibration| write!(f, ", {calibration}"))?;
         let extras = [
             (self.fold_layer_norm, "folded"),
             (self.optimize_ane, "Neural Engine layout"),

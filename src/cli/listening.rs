@@ -12,6 +12,7 @@ use super::arguments::{ModelArguments, SpeechArguments};
 use super::console::Console;
 use super::failure::{Failure, Outcome};
 use super::interrupt;
+use super::jobs::Job;
 use super::meter::Meter;
 use super::model::{self, Model};
 use super::plugins::Plugins;
@@ -58,6 +59,19 @@ impl Inputs {
                 .into_iter()
                 .chain(&self.other)
                 .any(|model| output::holds_input(path, model.checkpoint.provenance()))
+    }
+
+    /// Figures from the speech that chose the codes are better than any other speech would give.
+    pub fn warn_of_overlap(&self, jobs: &[Job], console: &mut Console) -> Outcome {
+        let Some(calibrated) = jobs.iter().find_map(|job| job.calibrated.as_ref()) else { return Ok(()) };
+        let (shared, all) = (calibrated.corpus.overlap(self.speech.clips())?, self.speech.clips().len());
+        if shared > 0 {
+            console.warn(&format!(
+                "the model was calibrated on {shared} of the {all} clips that it is measured on, so the figures flatter it. \
+                 Give --audio other clips than --calibrate"
+            ));
+        }
+        Ok(())
     }
 
     /// The builds are all of `model`, with one prompt and one window.

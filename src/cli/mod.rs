@@ -1,6 +1,7 @@
 //! The command line: the only part of wgc that prints or downloads.
 
 mod arguments;
+mod calibration;
 mod compare;
 mod compile;
 mod console;

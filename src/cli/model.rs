@@ -10,7 +10,7 @@ use super::failure::{Failure, Outcome};
 use super::plugins::Plugins;
 use crate::{Checkpoint, Error};
 
-const WEIGHT_EXTENSIONS: [&str; 7] = ["safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
+const WEIGHT_EXTENSIONS: [&str; 8] = ["npz", "safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
 
 pub(super) struct Model {
     pub checkpoint: Checkpoint,
@@ -125,6 +125,7 @@ fn name_of(typed: &Path) -> String {
     if typed.is_file() {
         let generic = [
             "model",
+            "weights",
             "pytorch_model",
             "adapter_model",
             "encoder_model",

@@ -11,9 +11,9 @@ use super::failure::{Failure, Outcome};
 use super::jobs::{self, Job};
 use super::listening::Inputs;
 use super::model::{self, Model};
-use super::page;
 use super::plugins::Plugins;
 use super::verdict::{Checked, Report};
+use super::{calibration, page};
 
 pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
@@ -21,6 +21,8 @@ pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     let model = model::open(&arguments.model, plugins, console)?;
     let inputs = Inputs::open(&arguments.speech, plugins, console)?;
     arguments.report.iter().try_for_each(|path| page::check_path(path, inputs.holds(&model, path)))?;
+    calibration::run(&arguments.targets, &mut jobs, &model, console)?;
+    inputs.warn_of_overlap(&jobs, console)?;
     let builds = jobs::build(&mut jobs, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
 
     let (audio, verifications) = inputs.verify(&model, &builds, &arguments.speech.limits(), console)?;

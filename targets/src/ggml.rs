@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use wgc_api::emit::{Ggml, GgmlStorage};
-use wgc_api::ir::{self, Constant};
+use wgc_api::ir::{self, Constant, Scheme};
 use wgc_api::whisper::{Vocabulary, mel_filters, openai_name};
-use wgc_api::{Checkpoint, Error, Plan, Precision, Recipe, Result, Settings, Target};
+use wgc_api::{Checkpoint, Plan, Precision, Result, Settings, Target};
 
-use crate::{whisper_cpp, whisperkit};
+use crate::{weights_only, whisper_cpp, whisperkit};
 
 /// whisper.cpp takes a model with more tokens than this to be multilingual, with a language for each further one.
 const ENGLISH_VOCABULARY: usize = 51_864;
@@ -26,12 +26,11 @@ impl Target for GgmlWhisperCpp {
     }
 
     fn quantizations(&self) -> &[&str] {
-        &["q8_0", "q5_0", "q5_1", "q4_0", "q4_1"]
+        &["q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "q6_k", "q5_k", "q4_k", "q3_k", "q2_k"]
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let mut recipe = Recipe::new(settings, Precision::F16, false);
-        (recipe.computes_in_f32, recipe.fold_layer_norm) = (true, false);
+        let recipe = weights_only::recipe(settings);
         let floats = if recipe.precision == Precision::F32 { GgmlStorage::F32 } else { GgmlStorage::F16 };
         let matrices = recipe.mode().and_then(|mode| mode.scheme).map_or(floats, GgmlStorage::Blocks);
         let mut file = start_file(checkpoint, matrices)?;
@@ -61,30 +60,28 @@ impl Target for GgmlWhisperCpp {
 
 /// The header, unless the model is one that whisper.cpp would fail to load or would misread.
 fn start_file(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Ggml> {
-    let refuse =
-        |why: &str, remedy: &str| Err(Error::Refused(format!("ggml cannot express this model: {why}. {remedy}")));
+    let refuse = |why: &str, remedy: &str| Err(weights_only::cannot_express("ggml", why, remedy));
     let elsewhere = || match whisperkit::check(checkpoint) {
         Ok(()) => "Compile it with -o onnx, -o openvino --for genai or -o coreml --for whisperkit",
         Err(_) => "Compile it with -o onnx, or -o openvino --for genai",
     };
     let dimensions = checkpoint.dimensions();
     let (width, encoder) = (dimensions.width, dimensions.encoder);
-    let Some(decoder) = dimensions.decoder else {
-        return refuse("it is an encoder alone, and whisper.cpp needs the decoder too", "Give the whole model");
-    };
-    if checkpoint.untied_output().is_some() {
-        return refuse("its output matrix (proj_out.weight) is not tied to its token embedding", elsewhere());
-    }
-    if let Some(odd) = [encoder, decoder].iter().find(|stack| stack.hidden != 4 * width) {
-        return refuse(
-            &format!("its MLPs are {} wide, and whisper.cpp assumes 4 times {width}", odd.hidden),
-            elsewhere(),
-        );
-    }
+    let decoder = weights_only::decoder("ggml", checkpoint)?;
+    weights_only::require_usual_layers("ggml", checkpoint, elsewhere)?;
     if let GgmlStorage::Blocks(scheme) = matrices
         && !width.is_multiple_of(scheme.block_len())
     {
-        return refuse(&format!("rows of {width} are not whole {scheme} blocks"), "Leave --quantize out");
+        let nearest = match scheme {
+            Scheme::Q6K => Scheme::Q5_1,
+            Scheme::Q5K => Scheme::Q5_0,
+            _ => Scheme::Q4_0,
+        };
+        let remedy = match width.is_multiple_of(nearest.block_len()) {
+            true => format!("The nearest mode that fits is {nearest}"),
+            false => "Leave --quantize out".into(),
+        };
+        return refuse(&format!("rows of {width} are not whole {scheme} blocks of {}", scheme.block_len()), &remedy);
     }
     let vocabulary = checkpoint.vocabulary()?;
     if !has_usual_ids(vocabulary) {

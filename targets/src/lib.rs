@@ -1,20 +1,25 @@
 //! The targets that wgc ships. This crate sees only what a plug-in sees.
 
 mod coreml;
+mod ctranslate2;
 mod genai;
 mod ggml;
 mod migraphx;
+mod mlx;
 mod openvino;
 mod optimum;
+mod weights_only;
 mod whisper_cpp;
 mod whisperkit;
 
 use wgc_api::{Checkpoint, Error, Result, Settings, Target, TargetOption};
 
 pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
+pub use ctranslate2::CTranslate2FasterWhisper;
 pub use genai::OpenVinoGenAi;
 pub use ggml::GgmlWhisperCpp;
 pub use migraphx::{MiGraphXAmdExample, MiGraphXWhisperMgx};
+pub use mlx::MlxWhisper;
 pub use openvino::OpenVinoWhisperCpp;
 pub use optimum::OnnxOptimum;
 pub use whisperkit::CoreMlWhisperKit;
@@ -33,6 +38,8 @@ pub fn all() -> Vec<Box<dyn Target>> {
         Box::new(MiGraphXAmdExample),
         Box::new(OnnxOptimum),
         Box::new(GgmlWhisperCpp),
+        Box::new(CTranslate2FasterWhisper),
+        Box::new(MlxWhisper),
     ]
 }
 

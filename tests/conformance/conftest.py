@@ -1,6 +1,7 @@
 import functools
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -83,7 +84,7 @@ def compiled(wgc, tiny, tmp_path_factory):
     @functools.cache
     def compile_once(options, model=tiny):
         folder = tmp_path_factory.mktemp("out")
-        subprocess.run([wgc, "compile", model, "--name", "tiny", "--out-dir", folder, *options.split()], check=True)
+        subprocess.run([wgc, "compile", model, "--name", "tiny", "--out-dir", folder, *shlex.split(options)], check=True)
         return folder
 
     return compile_once

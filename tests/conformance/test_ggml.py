@@ -1,11 +1,13 @@
 """ggml files, and the OpenVINO encoders beside them, run by whisper.cpp."""
 
 import filecmp
+import shlex
 import shutil
 
+import numpy as np
 import pytest
 
-from reference import word_error_rate, words
+from reference import SPEECH, download, error, word_error_rate, words
 from runtimes.whisper_cpp import WhisperCppError
 
 KINDS = ["q8_0", "q5_0", "q5_1", "q4_0", "q4_1"]
@@ -30,6 +32,29 @@ def test_each_type_is_what_whisper_quantize_writes(whisper_cpp, compiled, tmp_pa
     whisper_cpp.quantize(compiled("-o ggml") / "ggml-tiny.bin", tmp_path / "theirs.bin", kind)
     ours = compiled(f"-o ggml --quantize {kind}") / f"ggml-tiny-{kind}.bin"
     assert filecmp.cmp(ours, tmp_path / "theirs.bin", shallow=False)
+
+
+@pytest.fixture(scope="module")
+def base():
+    """tiny's rows are not whole blocks of 256."""
+    return download("openai/whisper-base")
+
+
+@pytest.mark.parametrize("kind", ["q6_k", "q5_k", "q4_k", "q3_k", "q2_k"])
+def test_each_k_type_is_closer_than_what_whisper_quantize_writes(whisper_cpp, compiled, base, tmp_path, kind):
+    whisper_cpp.quantize(compiled("-o ggml", base) / "ggml-tiny.bin", tmp_path / "theirs.bin", kind)
+    ours = compiled(f"-o ggml --quantize {kind}", base) / f"ggml-tiny-{kind}.bin"
+    assert ours.stat().st_size == (tmp_path / "theirs.bin").stat().st_size
+    folders = (compiled("-o openvino --precision f32", model) for model in (base, ours, tmp_path / "theirs.bin"))
+    exact, mine, theirs = (np.fromfile(next(folder.glob("*.bin")), np.float32) for folder in folders)
+    weights = np.isfinite(exact) & (mine != exact)
+    assert error(mine[weights], exact[weights]) < error(theirs[weights], exact[weights])
+
+
+@pytest.mark.parametrize("options", ["q6_k", "q5_k", "q4_k", f"q3_k --calibrate {shlex.quote(str(SPEECH))}"])
+def test_k_types_transcribe(whisper_cpp, compiled, base, ref, options):
+    (model,) = compiled(f"-o ggml --quantize {options}", base).iterdir()
+    assert words(whisper_cpp.transcribe(model, ref.clip).text) == words(ref.text)
 
 
 @pytest.mark.parametrize(

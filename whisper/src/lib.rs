@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod error;
+mod formula;
 mod language;
 pub mod mel;
 pub mod miniature;
@@ -13,8 +14,9 @@ pub mod vocabulary;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
+pub use formula::sinusoids;
 pub use language::{Prompt, Task, language_code};
-pub use names::{checkpoint_name, openai_name};
+pub use names::{checkpoint_name, ctranslate2_variables, mlx_name, openai_name};
 pub use network::{Decoded, Decoding};
 pub use provenance::Provenance;
 pub use shapes::{Dimensions, HeadCounts, Stack};

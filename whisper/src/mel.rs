@@ -1,9 +1,10 @@
 //! The log-mel spectrogram that Whisper listens to.
 
 use std::f64::consts::TAU;
-use std::ops::Range;
 
-use wgc_ir::{Binary, Builder, Constant, DType, Leaf, LeafError, Op, Reduction, Result, Unary, Value, shape};
+use wgc_ir::{Binary, Builder, Constant, DType, Op, Reduction, Result, Unary, Value, shape};
+
+use crate::formula::table;
 
 /// Samples of audio in a second.
 pub const SAMPLE_RATE: usize = 16_000;
@@ -85,21 +86,4 @@ pub(crate) fn padded(builder: &mut Builder, mel: Value, frames: usize) -> Result
 
 fn loudest(builder: &mut Builder, mel: Value) -> Result<Value> {
     [2, 1].iter().try_fold(mel, |x, &axis| builder.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))
-}
-
-fn table(name: &str, shape: &[usize], entry: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Constant {
-    Constant::lazy("wgc", name, shape, Formula(entry))
-}
-
-/// A matrix given by a function of its row and column.
-struct Formula<F>(F);
-
-impl<F: Fn(usize, usize) -> f64 + Send + Sync> Leaf for Formula<F> {
-    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
-        let width = out.len() / rows.len();
-        for (index, value) in out.iter_mut().enumerate() {
-            *value = self.0(rows.start + index / width, index % width) as f32;
-        }
-        Ok(())
-    }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Where a checkpoint came from.
@@ -14,6 +15,9 @@ pub struct Provenance {
     pub side_files: Vec<PathBuf>,
     /// What the user should know about this input.
     pub warnings: Vec<String>,
+    /// What another runtime's format says of decoding, under the keys of `generation_config.json`.
+    #[doc(hidden)]
+    pub generation: BTreeMap<String, serde_json::Value>,
 }
 
 impl Provenance {

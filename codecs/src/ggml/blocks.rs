@@ -19,7 +19,7 @@ pub(super) fn f16_at(block: &[u8], offset: usize) -> f32 {
 }
 
 #[inline(always)]
-fn put_f16(block: &mut [u8], offset: usize, value: f32) {
+pub(super) fn put_f16(block: &mut [u8], offset: usize, value: f32) {
     block[offset..offset + 2].copy_from_slice(&f16::from_f32(value).to_le_bytes());
 }
 

@@ -2,7 +2,7 @@
 
 pub mod blocks;
 mod header;
-mod super_blocks;
+pub mod super_blocks;
 mod tensor_type;
 #[cfg(test)]
 mod tests;

@@ -1,10 +1,12 @@
-//! The K types: blocks of 256 numbers, in groups whose own scales are quantized. wgc only reads them.
+//! The K types: blocks of 256 numbers, in groups whose own scales are quantized.
 
 use std::array::from_fn;
 
-use super::blocks::f16_at;
+use super::TensorType;
+use super::blocks::{f16_at, put_f16};
 
-pub(super) const LEN: usize = 256;
+/// The numbers in a block.
+pub const LEN: usize = 256;
 
 type Values = [f32; LEN];
 
@@ -77,4 +79,78 @@ fn scale_and_offset(block: &[u8], group: usize) -> (f32, f32) {
         byte => byte >> 6 << 4 | packed[4 + group] >> shift & 15,
     });
     (f16_at(block, 0) * f32::from(scale), f16_at(block, 2) * f32::from(offset))
+}
+
+/// One block, field by field. A type with groups of 32 uses the first eight scales and offsets.
+pub struct Unpacked {
+    /// What the scales count, and what the offsets do.
+    pub units: [f32; 2],
+    /// Each group's scale.
+    pub scales: [i8; 16],
+    /// What is taken off each group, in a type that has offsets.
+    pub offsets: [u8; 16],
+    /// The codes, from zero.
+    pub codes: [u8; LEN],
+}
+
+impl Unpacked {
+    /// Fills a block of zeros.
+    ///
+    /// # Panics
+    /// If the type is not a K type, or the block has another size.
+    pub fn pack(&self, tensor_type: TensorType, block: &mut [u8]) {
+        let (Self { units: [unit, offset_unit], offsets, codes, .. }, scales) =
+            (self, self.scales.map(i8::cast_unsigned));
+        match tensor_type {
+            TensorType::Q2K => {
+                block[..16].copy_from_slice(&joined(scales, *offsets, 4));
+                put_fields::<2, 32>(codes, 0, &mut block[16..]);
+                put_f16(block, 80, *unit);
+                put_f16(block, 82, *offset_unit);
+            }
+            TensorType::Q3K => {
+                let scales = scales.map(|scale| scale.wrapping_add(32));
+                put_fields::<1, 32>(codes, 2, block);
+                put_fields::<2, 32>(codes, 0, &mut block[32..]);
+                put_fields::<4, 8>(&scales, 0, &mut block[96..]);
+                put_fields::<2, 4>(&scales, 4, &mut block[104..]);
+                put_f16(block, 108, *unit);
+            }
+            TensorType::Q4K => {
+                self.put_scales_and_offsets(block);
+                put_fields::<4, 32>(codes, 0, &mut block[16..]);
+            }
+            TensorType::Q5K => {
+                self.put_scales_and_offsets(block);
+                put_fields::<1, 32>(codes, 4, &mut block[16..]);
+                put_fields::<4, 32>(codes, 0, &mut block[48..]);
+            }
+            TensorType::Q6K => {
+                put_fields::<4, 64>(codes, 0, block);
+                put_fields::<2, 32>(codes, 4, &mut block[128..]);
+                block[192..208].copy_from_slice(&scales);
+                put_f16(block, 208, *unit);
+            }
+            other => panic!("{} is not a K type", other.name()),
+        }
+    }
+
+    fn put_scales_and_offsets(&self, block: &mut [u8]) {
+        put_f16(block, 0, self.units[0]);
+        put_f16(block, 2, self.units[1]);
+        for (shift, numbers) in [(0, self.scales.map(i8::cast_unsigned)), (4, self.offsets)] {
+            for group in 0..4 {
+                block[4 + shift + group] = numbers[group] | numbers[4 + group] >> 4 << 6;
+                block[12 + group] |= (numbers[4 + group] & 15) << shift;
+            }
+        }
+    }
+}
+
+/// The inverse of [`fields`], for the bits of each number from `lowest` up.
+fn put_fields<const BITS: usize, const SPAN: usize>(numbers: &[u8], lowest: u32, bytes: &mut [u8]) {
+    for (plane, numbers) in numbers.as_chunks::<SPAN>().0.iter().enumerate() {
+        let (run, shift) = (&mut bytes[plane * BITS / 8 * SPAN..][..SPAN], plane * BITS % 8);
+        run.iter_mut().zip(numbers).for_each(|(byte, number)| *byte |= (number >> lowest & ((1 << BITS) - 1)) << shift);
+    }
 }

@@ -1,6 +1,7 @@
 //! Tells what wgc wrote earlier, and may replace, from what is the user's.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use wgc_emitters::Files;
@@ -16,7 +17,9 @@ const MAX_TEXT_BYTES: u64 = 16 << 20;
 pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path, input: &Provenance) -> Result<()> {
     let old = |name: &str| read_small(&folder.join(name));
     let new = |name: &str| files.get(name).filter(|file| file.len() < MAX_TEXT_BYTES)?.to_vec().ok();
-    let has_own_side_files = side_files::are_wgcs(old);
+    // MLX's folder has no tokenizer to tell by.
+    let has_own_side_files = side_files::are_wgcs(old) || recorded_version(&folder.join("weights.safetensors")).is_some();
+    let is_for_mlx = new("config.json").is_some_and(|config| runtime_of(&config) == Some("n_audio_state"));
     let holds_other_model = !has_own_side_files && folder.join("config.json").exists();
 
     for Entry { name, is_folder, .. } in entries {
@@ -24,12 +27,19 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
         if !path.exists() {
             continue;
         }
-        let is_side_file = side_files::NAMES.contains(name) && side_files::are_wgcs(new);
+        let is_side_file = side_files::NAMES.contains(name) && (side_files::are_wgcs(new) || is_for_mlx);
         let is_foreign_graph = || {
             let records_version = |bytes: Option<Vec<u8>>| bytes.is_some_and(|bytes| version_in(&bytes).is_some());
             holds_other_model && !records_version(old(name)) && records_version(new(name))
         };
+        let is_for_another_runtime = || {
+            let [old, new] = [old(name), new(name)].map(|config| runtime_of(&config?));
+            *name == "config.json" && old.is_some() && old != new
+        };
         let what = match (path.is_dir(), is_folder) {
+            (false, _) if is_side_file && has_own_side_files && is_for_another_runtime() => {
+                "this was written for another runtime"
+            }
             (false, _) if is_side_file && has_own_side_files => continue,
             _ if holds_input(&path, input) => "this is the model being compiled, or a part of it",
             (true, false) => "this is a folder",
@@ -43,6 +53,11 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
     Ok(())
 }
 
+/// transformers, MLX and CTranslate2 each read a `config.json` of their own. This is the key that tells them apart.
+fn runtime_of(config: &[u8]) -> Option<&'static str> {
+    ["d_model", "n_audio_state", "lang_ids"].into_iter().find(|key| String::from_utf8_lossy(config).contains(key))
+}
+
 /// Whether `path` is one of the model's files, or a folder above one.
 pub fn holds_input(path: &Path, input: &Provenance) -> bool {
     // A file lies both where it was named and where its links lead.
@@ -51,9 +66,11 @@ pub fn holds_input(path: &Path, input: &Provenance) -> bool {
     places.any(|place| place.ancestors().any(|above| same_file::is_same_file(above, path).unwrap_or(false)))
 }
 
-/// The version of wgc that wrote a graph.
+/// The version of wgc that wrote a graph, or weights that have it in their header.
 pub(super) fn recorded_version(path: &Path) -> Option<String> {
-    version_in(&read_small(path)?)
+    let mut start = Vec::new();
+    fs::File::open(path.is_file().then_some(path)?).ok()?.take(MAX_TEXT_BYTES).read_to_end(&mut start).ok()?;
+    version_in(&start)
 }
 
 fn read_small(path: &Path) -> Option<Vec<u8>> {

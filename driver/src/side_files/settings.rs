@@ -37,7 +37,8 @@ fn make_whole(value: &mut Value) -> Result<(), Value> {
 impl Settings {
     /// The user's settings in the side file `name`, less any that tell where the model was kept.
     pub(super) fn read(provenance: &Provenance, name: &str) -> Result<Self, Error> {
-        let Some(path) = provenance.side_file(name) else { return Ok(Self::default()) };
+        let carried = Self(if name == "generation_config.json" { provenance.generation.clone() } else { BTreeMap::new() });
+        let Some(path) = provenance.side_file(name) else { return Ok(carried) };
         let mut stored: BTreeMap<String, Value> = read_json(path)?;
         for (key, value) in &mut stored {
             if WHOLE_NUMBER_KEYS.iter().any(|suffix| key.ends_with(suffix)) {
@@ -46,7 +47,7 @@ impl Settings {
                 })?;
             }
         }
-        Ok(Self(stored).filter(|key| {
+        Ok(carried.under(Self(stored)).filter(|key| {
             let is_location = ["_or_path", "_file", "_dir"].iter().any(|suffix| key.ends_with(suffix));
             !(key.starts_with('_') || is_location || matches!(key, "is_local" | "local_files_only"))
         }))

@@ -14,9 +14,9 @@ fn pieces(weights: &Weights, matrices: TensorType) -> Vec<Vec<u8>> {
         let tensor_type = if shape.len() == 2 { matrices } else { TensorType::F32 };
         let mut data = bytemuck::cast_slice(values).to_vec();
         if tensor_type.is_quantized() {
-            data.truncate(tensor_type.byte_len(values.len()));
             let scheme = wgc_quantize::Mode::named(tensor_type.name()).unwrap().scheme.unwrap();
-            wgc_quantize::encode_blocks(scheme, values, &mut data);
+            let weight = wgc_ir::Constant::literal(wgc_ir::DType::F32, shape, values.clone()).unwrap();
+            data = wgc_quantize::Compressed::new(&weight, scheme).unwrap().blocks().unwrap().to_bytes().unwrap();
         }
         let column = name.contains("conv") && shape.len() == 1;
         let shape = shape.iter().copied().chain(column.then_some(1)).collect();

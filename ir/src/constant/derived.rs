@@ -1,6 +1,7 @@
 //! Constants that code outside the IR computes from a weight, as a quantizer does.
 
-use std::fmt::Display;
+use std::any::Any;
+use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use super::{Constant, Expr};
 use crate::{DType, Encoding, Result};
 
 /// Computes one part of a weight's compressed form. Two that print alike give the same part of the same weight.
-pub trait Derivation: Display + Send + Sync {
+pub trait Derivation: Any + Display + Send + Sync {
     /// Fills `out`, which has exactly the size of `rows`. Many threads may call it at once.
     fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()>;
 }
@@ -65,6 +66,17 @@ impl Constant {
         scheme.compress(self)
     }
 
+    /// The `T` that computes this constant's rows, if one does, and which of its rows comes first.
+    #[doc(hidden)]
+    pub fn derivation<T: Derivation>(&self) -> Option<(&T, usize)> {
+        match &*self.expr {
+            Expr::Derived(derived) => Some(((&*derived.how as &dyn Any).downcast_ref()?, 0)),
+            Expr::Rows(whole, start) => whole.derivation().map(|(how, first)| (how, first + start)),
+            Expr::Reshape(inner) if inner.row_count() == self.row_count() => inner.derivation(),
+            _ => None,
+        }
+    }
+
     /// A constant of this type that `how` computes from this one.
     #[doc(hidden)]
     pub fn derive(&self, dtype: DType, shape: &[usize], how: impl Derivation + 'static) -> Self {
@@ -73,5 +85,25 @@ impl Constant {
             shape,
             Expr::Derived(Derived { weight: self.clone(), name: how.to_string(), how: Arc::new(how) }),
         )
+    }
+}
+
+pub(super) struct EachTransposed(pub(super) Constant);
+
+impl Display for EachTransposed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("each transposed")
+    }
+}
+
+impl Derivation for EachTransposed {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
+        let (stack, [height, width]) = (self.0.rows(rows)?.to_vec()?, [1, 2].map(|axis| self.0.shape[axis]));
+        for (matrix, out) in stack.chunks(height * width).zip(out.chunks_mut(height * width)) {
+            for (column, out) in out.chunks_mut(height).enumerate() {
+                out.iter_mut().zip(matrix[column..].iter().step_by(width)).for_each(|(out, value)| *out = *value);
+            }
+        }
+        Ok(())
     }
 }

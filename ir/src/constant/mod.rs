@@ -8,12 +8,12 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use derived::Derived;
+use derived::{Derived, EachTransposed};
 pub use derived::{Derivation, Quantized, Quantizer};
 pub use kernels::{LANES, nearest, peak, round_to_f16, small_integer};
 
 use crate::error::ensure;
-use crate::{DType, Result, TensorType};
+use crate::{DType, Error, Result, TensorType};
 
 /// Why a [`Leaf`] could not be read.
 pub type LeafError = Box<dyn std::error::Error + Send + Sync>;
@@ -172,6 +172,14 @@ impl Constant {
     pub fn transpose(&self) -> Result<Self> {
         ensure!(self.shape.len() == 2, "{self} is not a matrix");
         Ok(Self::new(self.dtype, &[self.shape[1], self.shape[0]], Expr::Transpose(self.clone())))
+    }
+
+    /// A stack of matrices, each with its axes swapped.
+    pub fn transpose_each(&self) -> Result<Self> {
+        let &[count, height, width] = self.shape() else {
+            return Err(Error::Malformed(format!("{self} is not a stack of matrices")));
+        };
+        Ok(self.derive(self.dtype, &[count, width, height], EachTransposed(self.clone())))
     }
 
     /// Each row times `factors`, which is a scalar or has one number for each element of a row. Both are `F32`.

@@ -37,20 +37,23 @@ impl Speech {
         Ok(Self { clips: vec![Clip::alone(path, text)?], warnings: Vec::new() })
     }
 
+    /// Like [`find`](Self::find), for a use that needs no texts and takes silence.
+    pub fn find_sound(path: &Path) -> Result<Self, Error> {
+        if !path.metadata().map_err(|error| Error::unreadable(path, error))?.is_dir() {
+            return Ok(Self { clips: vec![Clip::alone(path, None)?.allowing_silence()], warnings: Vec::new() });
+        }
+        let (files, warnings) = search(path)?;
+        let clips = files.with(Role::Audio).map(|file| Clip::in_folder(file.name.clone(), file.path.clone(), None));
+        Ok(Self { clips: clips.collect(), warnings })
+    }
+
     fn in_folder(folder: &Path) -> Result<Self, Error> {
-        let mut warnings = Vec::new();
-        let files = Files::search(folder, &mut warnings)?;
-        let foreign = files.names(Role::ForeignAudio);
-        warnings.extend(listing("Left out, since wgc does not read their format", foreign));
+        let (files, mut warnings) = search(folder)?;
         let texts = texts::find(&files, &mut warnings)?;
         let clips = files.with(Role::Audio).zip(texts);
         let clips: Vec<_> =
             clips.map(|(file, text)| Clip::in_folder(file.name.clone(), file.path.clone(), text)).collect();
 
-        if clips.is_empty() {
-            let reasons: String = warnings.iter().map(|warning| format!("{warning}. ")).collect();
-            return Err(Error::new(folder, format!("this folder has no clips. {reasons}{WHAT_TO_GIVE}")));
-        }
         if clips.iter().any(|clip| clip.text().is_some()) {
             let bare = clips.iter().filter(|clip| clip.text().is_none()).map(Clip::name);
             warnings.extend(listing("Left out of word error rates, since they have no text", bare));
@@ -77,6 +80,18 @@ impl Speech {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
+}
+
+/// The files of a folder that has clips, and warnings about them.
+fn search(folder: &Path) -> Result<(Files, Vec<String>), Error> {
+    let mut warnings = Vec::new();
+    let files = Files::search(folder, &mut warnings)?;
+    warnings.extend(listing("Left out, since wgc does not read their format", files.names(Role::ForeignAudio)));
+    if files.with(Role::Audio).next().is_none() {
+        let reasons: String = warnings.iter().map(|warning| format!("{warning}. ")).collect();
+        return Err(Error::new(folder, format!("this folder has no clips. {reasons}{WHAT_TO_GIVE}")));
+    }
+    Ok((files, warnings))
 }
 
 /// A warning about some files, if there are any.

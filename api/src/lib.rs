@@ -37,7 +37,7 @@ pub mod emit {
 pub mod whisper {
     pub use wgc_whisper::mel::{FRAMES_PER_POSITION, filters as mel_filters, spectrogram};
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
+    pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Prompt, Provenance, Stack, Task, openai_name};
     #[doc(hidden)]
     pub use wgc_whisper::{ctranslate2_variables, mlx_name, sinusoids};
-    pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Prompt, Provenance, Stack, Task, openai_name};
 }

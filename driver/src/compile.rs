@@ -62,8 +62,9 @@ impl Planned {
         let lacks_decoder = checkpoint.dimensions().decoder.is_none() && !settings.encoder_only;
         let audio_ctx = settings.audio_ctx.filter(|&positions| positions < full);
         let mode = settings.quantization.as_deref().and_then(|name| target.mode(name));
-        let settings =
-            Settings { encoder_only: settings.encoder_only || lacks_decoder, audio_ctx, mode, ..settings.clone() };
+        let (encoder_only, encoded_positions) =
+            (settings.encoder_only || lacks_decoder, Some(checkpoint.encoded_positions()));
+        let settings = Settings { encoder_only, audio_ctx, mode, encoded_positions, ..settings.clone() };
         let calibrated =
             settings.calibration.as_ref().map_or(Ok(checkpoint.clone()), |found| found.apply(&checkpoint))?;
         let mut plan = target.plan(&calibrated, &settings)?;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use wgc_passes::{
     CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, NeuralEngineLayout, Pass, PoolSilence,
-    Quantize, RoundActivations,
+    Quantize, RoundActivations, SkipRepeatedRows,
 };
 use wgc_quantize::{Choice, Matrix, Mode, Tolerance};
 
@@ -26,6 +26,8 @@ pub struct Recipe {
     pub pool_silence: bool,
     /// The window, if it is short.
     audio_ctx: Option<usize>,
+    /// The length of the encoder's output, if a model is known.
+    encoded_positions: Option<usize>,
     /// What the target means by the name in the settings.
     mode: Option<Mode>,
     /// The digest of the speech that the codes were chosen on.
@@ -45,6 +47,7 @@ impl Recipe {
             optimize_ane: false,
             pool_silence: settings.pool_silence,
             audio_ctx: settings.audio_ctx,
+            encoded_positions: settings.encoded_positions,
             mode: settings.mode,
             calibration: settings.calibration.as_ref().map(|calibration| calibration.digest.clone()),
         }
@@ -80,6 +83,9 @@ impl Recipe {
     /// The passes, in order. Rounding to f16 comes last, so that each weight is rounded once.
     pub fn passes(&self) -> Vec<Arc<dyn Pass>> {
         let mut passes = Vec::from_iter(self.pooling());
+        if let Some(positions) = self.encoded_positions.filter(|_| self.pool_silence && self.audio_ctx.is_none()) {
+            passes.push(Arc::new(SkipRepeatedRows { positions }));
+        }
         if self.fold_layer_norm {
             passes.extend([Arc::new(FoldLayerNorm) as _, Arc::new(FoldAttentionScale) as _]);
         }

@@ -71,6 +71,8 @@ pub struct Settings {
     pub calibration: Option<Calibration>,
     /// What the target means by `quantization`.
     pub(crate) mode: Option<Mode>,
+    /// The length of the encoder's output.
+    pub(crate) encoded_positions: Option<usize>,
 }
 
 impl Settings {
@@ -93,6 +95,7 @@ impl Settings {
             options: BTreeMap::new(),
             calibration: None,
             mode: None,
+            encoded_positions: None,
         }
     }
 }

@@ -44,11 +44,14 @@ impl Leaf for Coded {
         let Self(codes, decoding) = self;
         codes.read_rows(rows.clone(), out)?;
         let [first, second] = decoding.parts();
-        let numbers = |part: &Constant| if part.row_count() == 1 { part.to_vec() } else { part.rows(rows.clone())?.to_vec() };
+        let numbers =
+            |part: &Constant| if part.row_count() == 1 { part.to_vec() } else { part.rows(rows.clone())?.to_vec() };
         let (firsts, seconds) = (numbers(first)?, numbers(second)?);
         let of_rows = firsts.chunks(first.row_len()).cycle().zip(seconds.chunks(second.row_len()).cycle());
         for (row, (firsts, seconds)) in out.chunks_mut(codes.row_len()).zip(of_rows) {
-            for ((group, first), second) in row.chunks_mut(codes.row_len() / firsts.len()).zip(firsts).zip(seconds.iter().cycle()) {
+            for ((group, first), second) in
+                row.chunks_mut(codes.row_len() / firsts.len()).zip(firsts).zip(seconds.iter().cycle())
+            {
                 match decoding {
                     Decoding::Divisors(_) => group.iter_mut().for_each(|code| *code /= first),
                     Decoding::Offsets { .. } => group.iter_mut().for_each(|code| *code = *code * first + second),

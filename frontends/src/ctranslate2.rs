@@ -18,8 +18,12 @@ use crate::stored::{Encoding, Entry, Run, Stored, unread_type};
 
 pub(crate) const CONTAINER: &str = "ctranslate2";
 /// The settings that would make another function of the same weights, with Whisper's values. Activation 3 is GELU.
-const SETTINGS: [(&str, f32); 4] =
-    [("decoder/activation", 3.0), ("decoder/pre_norm", 1.0), ("decoder/alibi", 0.0), ("decoder/start_from_zero_embedding", 0.0)];
+const SETTINGS: [(&str, f32); 4] = [
+    ("decoder/activation", 3.0),
+    ("decoder/pre_norm", 1.0),
+    ("decoder/alibi", 0.0),
+    ("decoder/start_from_zero_embedding", 0.0),
+];
 
 type Variables = BTreeMap<String, Entry>;
 
@@ -27,7 +31,8 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     let mut reader = file.header_at(0);
     let (version, kind, revision) = (number(&mut reader)?, string(&mut reader)?, number(&mut reader)?);
     if kind != "WhisperSpec" {
-        let reason = format!("is a CTranslate2 model of the kind {kind}, not a Whisper model. Give a Whisper checkpoint");
+        let reason =
+            format!("is a CTranslate2 model of the kind {kind}, not a Whisper model. Give a Whisper checkpoint");
         return Err(file.unsupported(reason));
     }
     if version != 6 || revision > 3 {
@@ -41,26 +46,33 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     // An alias takes its variable's scales too.
     for _ in 0..limits::TENSORS.check(&file.path, number(&mut reader)?)? {
         let (alias, name) = (string(&mut reader)?, string(&mut reader)?);
-        let entry = variables.get(&name).ok_or_else(|| file.damaged(format!("{alias} stands for {name}, which it lacks")))?;
+        let entry =
+            variables.get(&name).ok_or_else(|| file.damaged(format!("{alias} stands for {name}, which it lacks")))?;
         variables.insert(alias, entry.clone());
     }
 
     let mut contents = Contents::new(CONTAINER, &file.path);
     contents.heads = settings(file, &variables)?;
-    let layers = |half| (0..).take_while(|index| variables.contains_key(&format!("{half}/layer_{index}/ffn/linear_0/weight"))).count();
+    let layers = |half| {
+        (0..).take_while(|index| variables.contains_key(&format!("{half}/layer_{index}/ffn/linear_0/weight"))).count()
+    };
     for (name, parts) in ctranslate2_variables(layers("encoder"), layers("decoder")) {
         let entry = variables.remove(&name).ok_or_else(|| file.damaged(format!("lacks the variable {name}")))?;
         let Stored { values, encoding } = contents.needed(&name, &entry)?.clone();
         let rows = values.row_count() / parts.len();
         // A bias on the keys cancels in the softmax.
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| !part.ends_with("k_proj.bias")) {
-            let values = values.rows(index * rows..(index + 1) * rows).ok().filter(|_| rows * parts.len() == values.row_count());
-            let values = values.ok_or_else(|| file.damaged(format!("variable {name} is not {} equal parts", parts.len())))?;
+            let values =
+                values.rows(index * rows..(index + 1) * rows).ok().filter(|_| rows * parts.len() == values.row_count());
+            let values =
+                values.ok_or_else(|| file.damaged(format!("variable {name} is not {} equal parts", parts.len())))?;
             contents.insert(part, Ok(Stored { values, encoding }))?;
         }
     }
     match variables.iter().find(|(_, entry)| entry.as_ref().is_ok_and(|stored| !stored.values.shape().is_empty())) {
-        Some((name, _)) => Err(file.unsupported(format!("holds {name}, which is no part of Whisper. Give a standard Whisper"))),
+        Some((name, _)) => {
+            Err(file.unsupported(format!("holds {name}, which is no part of Whisper. Give a standard Whisper")))
+        }
         None => Ok(contents),
     }
 }
@@ -80,7 +92,8 @@ fn variables(file: &Arc<InputFile>, reader: &mut HeaderReader) -> Result<Variabl
     for _ in 0..limits::TENSORS.check(&file.path, number(reader)?)? {
         let (name, [rank]) = (string(reader)?, reader.array()?);
         let shape = (0..rank).map(|_| Ok(number(reader)? as usize)).collect::<Result<Vec<_>>>()?;
-        let count = limits::element_count(&shape).map_err(|excess| file.damaged(format!("variable {name}: {excess}")))?;
+        let count =
+            limits::element_count(&shape).map_err(|excess| file.damaged(format!("variable {name}: {excess}")))?;
         let ([element], size) = (reader.array()?, number(reader)?);
         let encoding = match element {
             0 => Some(Encoding::F32),
@@ -111,7 +124,8 @@ fn dequantize(variables: &mut Variables) {
             && codes.encoding.is_quantized()
             && !codes.values.shape().is_empty()
         {
-            let divisors = scales.remove(&format!("{name}_scale")).unwrap_or(Err("it is integers with no scales".into()));
+            let divisors =
+                scales.remove(&format!("{name}_scale")).unwrap_or(Err("it is integers with no scales".into()));
             *entry = divisors.and_then(|divisors| Decoding::Divisors(divisors.values).apply(codes));
         }
     }
@@ -123,12 +137,14 @@ fn settings(file: &InputFile, variables: &Variables) -> Result<HeadCounts> {
         Some((stored.values.to_vec().ok()?[0], stored.encoding))
     };
     // As a flag, it asks for the square root of the width. As a float, it is the factor.
-    let is_scaled = scalar("decoder/scale_embeddings").is_some_and(|(value, encoding)| value != f32::from(!encoding.is_quantized()));
+    let is_scaled = scalar("decoder/scale_embeddings")
+        .is_some_and(|(value, encoding)| value != f32::from(!encoding.is_quantized()));
     let odd = SETTINGS.iter().find(|(name, usual)| scalar(name).is_some_and(|(value, _)| value != *usual));
     if let Some(name) = odd.map(|(name, _)| *name).or(is_scaled.then_some("decoder/scale_embeddings")) {
         return Err(file.unsupported(format!("sets {name} as Whisper does not. Give a standard Whisper")));
     }
-    let [encoder, decoder] = ["encoder/num_heads", "decoder/num_heads"].map(|name| scalar(name).map(|(heads, _)| heads as usize));
+    let [encoder, decoder] =
+        ["encoder/num_heads", "decoder/num_heads"].map(|name| scalar(name).map(|(heads, _)| heads as usize));
     Ok(HeadCounts { encoder, decoder })
 }
 
@@ -151,6 +167,9 @@ pub(crate) fn add_side_files(contents: &mut Contents) -> Result<()> {
         ("suppress_tokens", json!(ids(config.suppress_ids))),
         ("begin_suppress_tokens", json!(ids(config.suppress_ids_begin))),
     ];
-    contents.provenance.generation.extend(settings.into_iter().filter(|(_, list)| !list.is_null()).map(|(key, list)| (key.into(), list)));
+    contents
+        .provenance
+        .generation
+        .extend(settings.into_iter().filter(|(_, list)| !list.is_null()).map(|(key, list)| (key.into(), list)));
     Ok(())
 }

@@ -47,7 +47,8 @@ pub(crate) fn convert(contents: &mut Contents) -> Result<()> {
 
     if !contents.tensors.keys().any(|name| name.starts_with("encoder.") && name.ends_with("positional_embedding")) {
         let positions = limits::DIMENSION.check(&contents.path, config.n_audio_ctx.unwrap_or(USUAL_POSITIONS))?;
-        limits::element_count(&[positions, stem.row_count()]).map_err(|excess| Error::damaged(&contents.path, excess))?;
+        limits::element_count(&[positions, stem.row_count()])
+            .map_err(|excess| Error::damaged(&contents.path, excess))?;
         // OpenAI's own table is in f16.
         let values = sinusoids(positions, stem.row_count()).cast(DType::F16).cast(DType::F32);
         contents.insert("encoder.positional_embedding", Ok(Stored { values, encoding }))?;
@@ -69,12 +70,15 @@ fn pairs(tensor: &Integers) -> Result<Vec<Vec<u64>>> {
 
 /// Shapes tell the bits and the groups, since the length of each row follows from the model's width.
 fn dequantize(contents: &mut Contents, width: usize) -> Result<()> {
-    let layers: Vec<String> = contents.tensors.keys().filter_map(|name| name.strip_suffix(".scales")).map(String::from).collect();
+    let layers: Vec<String> =
+        contents.tensors.keys().filter_map(|name| name.strip_suffix(".scales")).map(String::from).collect();
     for layer in layers {
         let name = format!("{layer}.weight");
         let [scales, offsets] = ["scales", "biases"].map(|part| contents.tensors.remove(&format!("{layer}.{part}")));
         let (Some(Ok(scales)), Some(Ok(offsets)), Some(words)) = (scales, offsets, contents.integers.get(&name)) else {
-            let reason = format!("has {layer} in another quantization than MLX's affine one. Give the checkpoint that it was converted from");
+            let reason = format!(
+                "has {layer} in another quantization than MLX's affine one. Give the checkpoint that it was converted from"
+            );
             return Err(Error::unsupported(&contents.path, reason));
         };
         let codes = codes(words, &name, if layer.ends_with("mlp2") { 4 * width } else { width })?;
@@ -87,8 +91,12 @@ fn dequantize(contents: &mut Contents, width: usize) -> Result<()> {
 fn codes(words: &Integers, name: &str, row_len: usize) -> Result<Entry> {
     let fits = |columns: usize, bits: usize| columns.checked_mul(8 * words.bytes) == Some(row_len * bits);
     match words.shape[..] {
-        [rows, columns] if !words.is_transposed && let Some(bits) = (2..=8).find(|&bits| fits(columns, bits)) => {
-            Run { file: words.file.clone(), offset: words.offset, encoding: Encoding::Unsigned(bits) }.tensor(name, &[rows, row_len])
+        [rows, columns]
+            if !words.is_transposed
+                && let Some(bits) = (2..=8).find(|&bits| fits(columns, bits)) =>
+        {
+            Run { file: words.file.clone(), offset: words.offset, encoding: Encoding::Unsigned(bits) }
+                .tensor(name, &[rows, row_len])
         }
         _ => Ok(Err(format!("its words of {:?} are not rows of {row_len} codes", words.shape))),
     }

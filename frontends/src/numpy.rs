@@ -74,7 +74,8 @@ struct Array {
 
 impl Array {
     fn read(file: &InputFile, name: &str, range: &Range<u64>) -> Result<Self> {
-        let (mut reader, malformed) = (file.header_at(range.start), || file.damaged(format!("array {name} has no NumPy header")));
+        let (mut reader, malformed) =
+            (file.header_at(range.start), || file.damaged(format!("array {name} has no NumPy header")));
         let length = match (&reader.array()?, reader.array()?) {
             (MAGIC, [1, _]) => u16::from_le_bytes(reader.array()?).into(),
             (MAGIC, [2 | 3, _]) => u32::from_le_bytes(reader.array()?).into(),

@@ -39,7 +39,9 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
             other => {
                 if let Dtype::U32 | Dtype::I32 | Dtype::I64 = other {
                     let (file, bytes, shape) = (file.clone(), other.bitsize() / 8, tensor.shape.clone());
-                    contents.integers.insert(name.clone(), Integers { file, offset, bytes, shape, is_transposed: false });
+                    contents
+                        .integers
+                        .insert(name.clone(), Integers { file, offset, bytes, shape, is_transposed: false });
                 }
                 Err(unread_type(other))
             }

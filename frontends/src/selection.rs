@@ -5,7 +5,9 @@
 use std::path::Path;
 
 use crate::error::Error;
-use crate::layout::{self, ADAPTER_CONFIG, ADAPTER_FOLDER, CONFIGS, ONNX_FOLDER, TOKENIZER, TOKENIZER_TABLES, VOCABULARIES};
+use crate::layout::{
+    self, ADAPTER_CONFIG, ADAPTER_FOLDER, CONFIGS, ONNX_FOLDER, TOKENIZER, TOKENIZER_TABLES, VOCABULARIES,
+};
 use crate::{container, side_files};
 
 const WEIGHT_EXTENSIONS: [&str; 5] = [".safetensors", ".pt", ".pth", ".ckpt", ".bin"];

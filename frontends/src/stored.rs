@@ -129,7 +129,9 @@ fn unpack(bytes: &[u8], bits: usize, sign: i32, out: &mut [f32]) {
     // Eight fields fill `bits` whole bytes.
     for (bytes, out) in bytes.chunks(bits).zip(out.chunks_mut(8)) {
         let word = bytes.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte));
-        out.iter_mut().enumerate().for_each(|(index, out)| *out = number((word >> (index * bits)) as i32 & ((1 << bits) - 1)));
+        out.iter_mut()
+            .enumerate()
+            .for_each(|(index, out)| *out = number((word >> (index * bits)) as i32 & ((1 << bits) - 1)));
     }
 }
 

@@ -67,11 +67,13 @@ pub(crate) fn checked_index(index: f32, length: usize) -> Result<usize> {
     if inside { Ok(index as usize) } else { Err(Error::Malformed(format!("index {index} is outside 0..{length}"))) }
 }
 
-pub(crate) fn gather(table: &Tensor, indices: &Tensor, shape: Vec<usize>) -> Result<Tensor> {
-    let (_, rows, width) = table.around(0);
+pub(crate) fn gather(table: &Tensor, indices: &Tensor, axis: usize, shape: Vec<usize>) -> Result<Tensor> {
+    let (outer, rows, width) = table.around(axis);
     let mut values = Vec::with_capacity(shape.iter().product());
-    for &index in indices.values() {
-        values.extend(table.values()[checked_index(index, rows)? * width..][..width].iter().copied());
+    for first in (0..outer).map(|outer| outer * rows) {
+        for &index in indices.values() {
+            values.extend(&table.values()[(first + checked_index(index, rows)?) * width..][..width]);
+        }
     }
     Ok(Tensor::from_parts(shape, values))
 }

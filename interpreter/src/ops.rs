@@ -10,7 +10,13 @@ use crate::{Tensor, elementwise, movement, neural, thin};
 pub(crate) fn is_exact(op: &Op) -> bool {
     matches!(
         op,
-        Op::Constant(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Split { .. } | Op::Concat { .. } | Op::Gather
+        Op::Constant(_)
+            | Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Split { .. }
+            | Op::Concat { .. }
+            | Op::Gather
+            | Op::Take { .. }
     )
 }
 
@@ -36,7 +42,8 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         (Op::Split { axis, sizes }, []) => return Ok(movement::split(&x, *axis, sizes)),
         (Op::Concat { axis }, rest) => movement::concat(&[&[x], rest].concat(), *axis, shape),
         (Op::ReflectPad { before, .. }, []) => movement::reflect_pad(&x, *before, shape),
-        (Op::Gather, [indices]) => movement::gather(&x, indices, shape)?,
+        (Op::Gather, [indices]) => movement::gather(&x, indices, 0, shape)?,
+        (Op::Take { axis }, [indices]) => movement::gather(&x, indices, *axis, shape)?,
         (Op::Scatter { axis }, [slice, position]) => movement::scatter(x, slice, position, *axis)?,
         (Op::Nonzero { .. }, []) => movement::nonzero(&x),
         (Op::Unary(Unary::Erf), []) => map(x, |block| rten_vecmath::Erf {}.map_mut(block)),
@@ -61,7 +68,7 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         (Op::Attention(how), [key, value, mask @ ..]) => {
             return Ok(neural::attention(how, &x, key, value, mask.first()));
         }
-        (Op::Dequantize(Encoding::Palette), [palette]) => movement::gather(palette, &x, shape)?,
+        (Op::Dequantize(Encoding::Palette), [palette]) => movement::gather(palette, &x, 0, shape)?,
         (Op::Dequantize(_), [scales, zero_points @ ..]) => dequantize(x, scales, zero_points.first()),
         (Op::Round { block }, []) => round(x, block.or(shape.last().copied()).unwrap_or(1)),
         _ => return Err(unknown(op)),

@@ -45,7 +45,9 @@ impl Program {
         let handed_on = |from: Pace| {
             let readers = module.nodes().iter().filter(|node| pace(node.result()) > from);
             let read = readers.flat_map(|node| &node.operands).chain(&outputs).copied();
-            read.filter(|&value| pace(value) == from).collect::<Vec<_>>()
+            // Each run needs the lengths that these define.
+            let counted = module.nodes().iter().filter(|node| matches!(node.op, Op::Nonzero { .. })).map(Node::result);
+            read.chain(counted).filter(|&value| pace(value) == from).collect::<Vec<_>>()
         };
         let is_kept = |value| options.keeps_weights && pace(value) == Pace::Weight;
 
@@ -95,7 +97,8 @@ fn paces(module: &Module, steady_inputs: &[Value]) -> Vec<Pace> {
     }
     for node in module.nodes() {
         let pace = match &node.op {
-            Op::Range { .. } | Op::Nonzero { .. } => Pace::EachRun,
+            Op::Range { .. } => Pace::EachRun,
+            Op::Nonzero { .. } => paces[node.operands[0].index()].max(Pace::Steady),
             Op::Cache(cache) if cache.length.is_some() => Pace::EachRun,
             _ => node.operands.iter().map(|operand| paces[operand.index()]).max().unwrap_or(Pace::Weight),
         };

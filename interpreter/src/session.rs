@@ -65,6 +65,11 @@ impl Session {
             }
         };
 
+        for node in module.nodes() {
+            if let (Op::Nonzero { count }, Some(indices)) = (&node.op, held.1.get(node.result())) {
+                count.symbols().for_each(|name| symbols.define(name, indices.values().len()));
+            }
+        }
         self.tables.drain(..).for_each(|(cache, table)| values.set(cache, table));
         program.each_run.run(
             module,

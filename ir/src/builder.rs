@@ -5,7 +5,8 @@ use crate::error::ensure;
 use crate::infer::infer;
 use crate::types::List;
 use crate::{
-    Binary, Constant, DType, Dim, Error, Layout, Module, Node, Op, Port, Result, Role, Tap, TensorType, Value, shape,
+    Binary, Constant, DType, Dim, Error, Layout, Module, Node, Op, Port, Reduction, Result, Role, Tap, TensorType,
+    Value, shape,
 };
 
 /// The only way to make a [`Module`]. It infers the type of every value, and refuses operands that do not fit.
@@ -113,6 +114,11 @@ impl Builder {
     /// Applies [`Op::Transpose`].
     pub fn transpose(&mut self, x: Value, order: &[usize]) -> Result<Value> {
         self.apply(Op::Transpose(order.to_vec()), &[x])
+    }
+
+    /// The largest element along some axes, which keep length 1.
+    pub fn max_over(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        axes.iter().try_fold(x, |x, &axis| self.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))
     }
 
     /// Cuts an axis into pieces of length `size`, of which the last may be shorter.

@@ -38,6 +38,9 @@ pub(crate) fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>
         (Op::Gather, [table, indices]) if table.rank() > 0 && indices.dtype.is_index() => {
             TensorType::new(table.dtype, indices.shape.iter().chain(&table.shape[1..]))
         }
+        (&Op::Take { axis }, [x, indices]) if indices.dtype.is_index() && indices.rank() == 1 && axis < x.rank() => {
+            x.with_axis(axis, &indices.shape[0])
+        }
         (Op::Scatter { axis }, [table, slice, position]) => {
             length(table, *axis)?;
             ensure!(**slice == table.with_axis(*axis, 1), "the slice must be one step of the table");

@@ -112,6 +112,11 @@ pub enum Op {
         /// The length of the pieces of a row that are rounded apart, if any are.
         block: Option<usize>,
     },
+    /// `x, indices [N]` gives `x` with only those steps of one axis, in that order.
+    Take {
+        /// The axis whose length becomes `N`.
+        axis: usize,
+    },
 }
 
 impl Op {
@@ -153,6 +158,7 @@ impl Op {
             Self::Cache(_) => "cache",
             Self::Dequantize(_) => "dequantize",
             Self::Round { .. } => "round",
+            Self::Take { .. } => "take",
         }
     }
 }

@@ -18,7 +18,7 @@ pub use fold::{FoldAttentionScale, FoldLayerNorm};
 pub use half::{HalfPrecision, HalfWeights};
 pub use lower::Lower;
 pub use neural_engine::NeuralEngineLayout;
-pub use pool::PoolSilence;
+pub use pool::{PoolSilence, SkipRepeatedRows};
 pub use quantize::Quantize;
 pub use round::RoundActivations;
 

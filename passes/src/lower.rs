@@ -56,6 +56,13 @@ fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<V
             builder.transpose(product, &[0, 2, 1, 3])?
         }
         (&Op::LayerNorm { axis, epsilon }, &[x, ref affine @ ..]) => layer_norm(builder, x, affine, axis, epsilon)?,
+        (&Op::Take { axis }, &[x, indices]) => {
+            let mut order: Vec<usize> = (0..builder.type_of(x).rank()).collect();
+            order.swap(0, axis);
+            let table = builder.transpose(x, &order)?;
+            let rows = builder.apply(Op::Gather, &[table, indices])?;
+            builder.transpose(rows, &order)?
+        }
         (&Op::Scatter { axis }, &[table, slice, position]) => {
             let steps = range_along(builder, table, axis, builder.type_of(position).dtype)?;
             let is_target = builder.binary(Binary::Equal, steps, position)?;

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wgc_interpreter::{Interpreter, Tensor};
 use wgc_ir::{Builder, Constant, DType, Dim, Module, Op, TensorType, shape};
-use wgc_passes::{Pass, PoolSilence};
+use wgc_passes::{Pass, PoolSilence, SkipRepeatedRows};
 use wgc_whisper::{Checkpoint, miniature};
 
 const POSITIONS: usize = 200;
@@ -123,4 +123,24 @@ fn a_window_with_no_room_for_padding_is_left_with_the_reason() {
     let (plain, mut notes) = (encoder(&model().with_padded_window(190).unwrap()), Vec::new());
     assert_eq!(PoolSilence { speech: Some(190) }.run(&plain, &mut notes).unwrap().to_string(), plain.to_string());
     assert_eq!(notes[0].decision, "not pooled");
+}
+
+#[test]
+fn a_decoder_projects_each_repeated_row_once_and_gives_the_same() {
+    let mut builder = Builder::new("projection");
+    let audio = builder.input("audio", TensorType::new(DType::F32, shape![Dim::symbol("batch"), POSITIONS, 128]));
+    let weight = builder.constant(miniature::weight("keys", &[16, 128], 0));
+    let keys = builder.apply(Op::Linear, &[audio, weight]).unwrap();
+    builder.output("keys", keys);
+    let plain = builder.finish().unwrap();
+    let short = SkipRepeatedRows { positions: POSITIONS }.run(&plain, &mut Vec::new()).unwrap();
+    for clips in [&[20][..], &[20, 200], &[FRAMES]] {
+        let (audio, encoded) = run(&pooled(&model(), None), &mel(clips, FRAMES, |_| -0.7));
+        let mut projected = 0;
+        let got = Interpreter::new(&short).run_observed(std::slice::from_ref(&audio), |node, results| {
+            projected += if node.op == Op::Linear { results[0].shape()[1] } else { 0 };
+        });
+        assert!(got.unwrap()[0].relative_error(&run(&plain, &audio).0) < 1e-6);
+        assert_eq!(projected, encoded);
+    }
 }

@@ -109,7 +109,9 @@ impl Mode {
     /// A mode that gives most matrices this scheme, and expects the error that is usual for it.
     pub const fn new(name: &'static str, scheme: Scheme) -> Self {
         let tolerance = match scheme {
-            Scheme::Int8 | Scheme::Signed8 | Scheme::Q8_0 | Scheme::Offset(8, _) | Scheme::Divided8 => Tolerance::EIGHT_BITS,
+            Scheme::Int8 | Scheme::Signed8 | Scheme::Q8_0 | Scheme::Offset(8, _) | Scheme::Divided8 => {
+                Tolerance::EIGHT_BITS
+            }
             Scheme::Palette(6) | Scheme::Q6K => Tolerance::SIX_BITS,
             Scheme::Q5_0 | Scheme::Q5_1 | Scheme::Q5K => Tolerance::FIVE_BITS,
             Scheme::Int4(_) | Scheme::Palette(_) | Scheme::Offset(..) => Tolerance::FOUR_BITS,

@@ -54,7 +54,9 @@ impl Scheme {
     #[doc(hidden)]
     pub fn ggml_type(self) -> Option<TensorType> {
         Some(match self {
-            Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) | Self::Offset(..) | Self::Divided8 => return None,
+            Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) | Self::Offset(..) | Self::Divided8 => {
+                return None;
+            }
             Self::Q8_0 => TensorType::Q8_0,
             Self::Q5_0 => TensorType::Q5_0,
             Self::Q5_1 => TensorType::Q5_1,

@@ -64,7 +64,8 @@ impl Target for CTranslate2FasterWhisper {
         for name in ["generation_config.json", "preprocessor_config.json", "tokenizer.json"] {
             plan.files.add(name, side_files.get(name).expect("it is a side file").clone());
         }
-        plan.files.add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
+        plan.files
+            .add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
         let list = |key: &str| generation[key].as_array().cloned().unwrap_or_default();
         let config = [
             ("alignment_heads", list("alignment_heads")),
@@ -87,12 +88,16 @@ fn check_vocabulary(vocabulary: &Vocabulary) -> Result<Option<String>> {
         return Err(cannot_express(FORMAT, "it has no token <|notimestamps|>", remedy));
     };
     if special.multilingual != vocabulary.id("").is_some() {
-        let why = "a model is taken for multilingual if and only if it has the empty token, which does not hold for this one";
+        let why =
+            "a model is taken for multilingual if and only if it has the empty token, which does not hold for this one";
         return Err(cannot_express(FORMAT, why, remedy));
     }
     let added = vocabulary.tokens()[no_timestamps + 1..].iter().find(|token| !token.is_timestamp());
     Ok(added.map(|token| {
-        format!("faster-whisper takes each token after <|notimestamps|> for a timestamp, and so loses {}", token.spelling())
+        format!(
+            "faster-whisper takes each token after <|notimestamps|> for a timestamp, and so loses {}",
+            token.spelling()
+        )
     }))
 }
 
@@ -164,11 +169,19 @@ fn string(text: &str) -> Vec<u8> {
 }
 
 fn record(name: &str, shape: &[usize], element: u8, size: usize) -> Vec<u8> {
-    [string(name), vec![shape.len() as u8], shape.iter().copied().flat_map(number).collect(), vec![element], number(size)].concat()
+    [
+        string(name),
+        vec![shape.len() as u8],
+        shape.iter().copied().flat_map(number).collect(),
+        vec![element],
+        number(size),
+    ]
+    .concat()
 }
 
 fn model_file(variables: &[Variable], aliases: &[[String; 2]]) -> Contents {
-    let header = [VERSION.to_le_bytes().into(), string("WhisperSpec"), REVISION.to_le_bytes().into(), number(variables.len())];
+    let header =
+        [VERSION.to_le_bytes().into(), string("WhisperSpec"), REVISION.to_le_bytes().into(), number(variables.len())];
     let mut file = Contents::from(header.concat());
     for Variable(record, parts) in variables {
         file.push_bytes(record);

@@ -35,7 +35,11 @@ impl Target for MlxWhisper {
     }
 
     fn mode(&self, name: &str) -> Option<Mode> {
-        Some(if name == "int4" { Mode::new("int4", Scheme::Offset(4, GROUP)) } else { Mode::new("int8", Scheme::Offset(8, GROUP)) })
+        Some(if name == "int4" {
+            Mode::new("int4", Scheme::Offset(4, GROUP))
+        } else {
+            Mode::new("int8", Scheme::Offset(8, GROUP))
+        })
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
@@ -57,7 +61,9 @@ impl Target for MlxWhisper {
         let heads: Vec<(u32, u32)> = serde_json::from_value(generation["alignment_heads"].clone()).unwrap_or_default();
         let pairs = heads.iter().flat_map(|&(layer, head)| [layer as f32, head as f32]);
         tensors.push(("alignment_heads".into(), Constant::literal(DType::I32, &[heads.len(), 2], pairs)?));
-        weights_only::add_recording(&mut plan, move |metadata, files| files.add("weights.safetensors", safetensors(&tensors, metadata)));
+        weights_only::add_recording(&mut plan, move |metadata, files| {
+            files.add("weights.safetensors", safetensors(&tensors, metadata))
+        });
         Ok(plan)
     }
 }
@@ -65,10 +71,14 @@ impl Target for MlxWhisper {
 /// mlx-whisper has OpenAI's tokenizers built in, and picks one by the vocabulary's size.
 fn check_vocabulary(vocabulary: &Vocabulary) -> Result<()> {
     let size = vocabulary.tokens().len();
-    let controls = |special: &SpecialTokens| (special.end_of_text, special.transcribe, special.no_timestamps, special.multilingual);
+    let controls = |special: &SpecialTokens| {
+        (special.end_of_text, special.transcribe, special.no_timestamps, special.multilingual)
+    };
     let why = match Vocabulary::standard(size) {
         Err(_) => format!("it has {size} tokens"),
-        Ok(standard) if controls(standard.special()) != controls(vocabulary.special()) => "its special tokens have moved".into(),
+        Ok(standard) if controls(standard.special()) != controls(vocabulary.special()) => {
+            "its special tokens have moved".into()
+        }
         Ok(standard) => {
             let pairs = standard.tokens().iter().zip(vocabulary.tokens());
             match pairs.take(standard.special().end_of_text).position(|(theirs, ours)| theirs.bytes != ours.bytes) {
@@ -85,7 +95,9 @@ fn config(checkpoint: &Checkpoint, plan: &Plan) -> Result<Value> {
     let (sizes, decoder) = (checkpoint.dimensions(), weights_only::decoder(FORMAT, checkpoint)?);
     let mut config = json!({"model_type": "whisper", "n_mels": sizes.mels, "n_vocab": sizes.vocabulary});
     for (half, stack) in [("audio", sizes.encoder), ("text", decoder)] {
-        for (key, size) in [("ctx", stack.positions), ("state", sizes.width), ("head", stack.heads), ("layer", stack.layers)] {
+        for (key, size) in
+            [("ctx", stack.positions), ("state", sizes.width), ("head", stack.heads), ("layer", stack.layers)]
+        {
             config[format!("n_{half}_{key}")] = size.into();
         }
     }
@@ -106,11 +118,18 @@ fn weights(checkpoint: &Checkpoint, plan: &Plan) -> Result<(Vec<(String, Constan
     for (name, weight) in checkpoint.weights() {
         let (theirs, mut values) = (mlx_name(name), weight.cast(floats));
         match (weight.shape(), scheme.zip(theirs.strip_suffix(".weight"))) {
-            _ if name == POSITIONS && floats == DType::F16 && let Some(computed) = as_sinusoids(weight)? => values = computed,
+            _ if name == POSITIONS
+                && floats == DType::F16
+                && let Some(computed) = as_sinusoids(weight)? =>
+            {
+                values = computed
+            }
             ([_, _], Some((scheme, layer))) => {
                 let compressed = Compressed::new(weight, scheme)?;
                 let parts = [compressed.codes(), compressed.scales().cast(floats), compressed.offsets().cast(floats)];
-                tensors.extend(["weight", "scales", "biases"].map(|part| format!("{layer}.{part}")).into_iter().zip(parts));
+                tensors.extend(
+                    ["weight", "scales", "biases"].map(|part| format!("{layer}.{part}")).into_iter().zip(parts),
+                );
                 values = compressed.values();
             }
             ([_, _, _], _) => tensors.push((theirs, weight.transpose_each()?.cast(floats))),
@@ -138,7 +157,9 @@ fn safetensors(tensors: &[(String, Constant)], metadata: Map<String, Value>) -> 
     let (mut index, mut end) = (json!({"__metadata__": metadata}), 0);
     for (name, tensor) in tensors {
         let (dtype, shape) = match tensor.dtype() {
-            DType::U4 | DType::U8 => ("U32".into(), vec![tensor.row_count(), tensor.row_len() * tensor.dtype().bits() / 32]),
+            DType::U4 | DType::U8 => {
+                ("U32".into(), vec![tensor.row_count(), tensor.row_len() * tensor.dtype().bits() / 32])
+            }
             other => (other.to_string().to_uppercase(), tensor.shape().into()),
         };
         index[name] = json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + tensor.byte_len()]});
@@ -146,7 +167,8 @@ fn safetensors(tensors: &[(String, Constant)], metadata: Map<String, Value>) -> 
     }
     let index = index.to_string();
     let padded = index.len().next_multiple_of(size_of::<u64>());
-    let mut file = Contents::from([&(padded as u64).to_le_bytes(), index.as_bytes(), &vec![b' '; padded - index.len()]].concat());
+    let mut file =
+        Contents::from([&(padded as u64).to_le_bytes(), index.as_bytes(), &vec![b' '; padded - index.len()]].concat());
     tensors.iter().for_each(|(_, tensor)| _ = file.push_constant(tensor));
     file
 }

@@ -28,10 +28,16 @@ pub(crate) fn decoder(format: &str, checkpoint: &Checkpoint) -> Result<Stack> {
 }
 
 /// Refuses a model that does not have the shape of OpenAI's.
-pub(crate) fn require_usual_layers(format: &str, checkpoint: &Checkpoint, remedy: impl Fn() -> &'static str) -> Result<()> {
+pub(crate) fn require_usual_layers(
+    format: &str,
+    checkpoint: &Checkpoint,
+    remedy: impl Fn() -> &'static str,
+) -> Result<()> {
     let (sizes, decoder) = (checkpoint.dimensions(), decoder(format, checkpoint)?);
     let why = match [sizes.encoder, decoder].iter().find(|stack| stack.hidden != 4 * sizes.width) {
-        _ if checkpoint.untied_output().is_some() => "its output matrix (proj_out.weight) is not tied to its token embedding".into(),
+        _ if checkpoint.untied_output().is_some() => {
+            "its output matrix (proj_out.weight) is not tied to its token embedding".into()
+        }
         Some(odd) => format!("its MLPs are {} wide, and the runtime assumes 4 times {}", odd.hidden, sizes.width),
         None => return Ok(()),
     };
@@ -41,7 +47,9 @@ pub(crate) fn require_usual_layers(format: &str, checkpoint: &Checkpoint, remedy
 /// Refuses to shorten the window, and gives the warning about a model whose own is not the usual one.
 pub(crate) fn check_window(consumer: &str, checkpoint: &Checkpoint, settings: &Settings) -> Result<Option<String>> {
     if settings.audio_ctx.is_some() {
-        return Err(Error::Refused(format!("{consumer} always feeds 30 seconds, so it cannot use --audio-ctx. Leave that out")));
+        return Err(Error::Refused(format!(
+            "{consumer} always feeds 30 seconds, so it cannot use --audio-ctx. Leave that out"
+        )));
     }
     let positions = checkpoint.dimensions().encoder.positions;
     Ok((positions != WINDOW_POSITIONS).then(|| {

@@ -14,7 +14,11 @@ pub fn sinusoids(positions: usize, width: usize) -> Constant {
     })
 }
 
-pub(crate) fn table(name: &str, shape: &[usize], entry: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Constant {
+pub(crate) fn table(
+    name: &str,
+    shape: &[usize],
+    entry: impl Fn(usize, usize) -> f64 + Send + Sync + 'static,
+) -> Constant {
     Constant::lazy("wgc", name, shape, Formula(entry))
 }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use wgc_ir::{Binary, Builder, Constant, DType, Op, Reduction, Result, Unary, Value, shape};
+use wgc_ir::{Binary, Builder, Constant, DType, Op, Result, Unary, Value, shape};
 
 use crate::formula::table;
 
@@ -60,7 +60,7 @@ pub fn spectrogram(builder: &mut Builder, samples: Value, mels: usize) -> Result
     let logarithm = builder.apply(Op::Unary(Unary::Log), &[floored])?;
     let bels = builder.binary_scalar(Binary::Mul, logarithm, std::f32::consts::LOG10_E)?;
 
-    let loudest = loudest(builder, bels)?;
+    let loudest = builder.max_over(bels, &[2, 1])?;
     let quietest = builder.binary_scalar(Binary::Sub, loudest, 8.0)?;
     let limited = builder.binary(Binary::Max, bels, quietest)?;
     let shifted = builder.binary_scalar(Binary::Add, limited, 4.0)?;
@@ -74,7 +74,7 @@ pub(crate) fn padded(builder: &mut Builder, mel: Value, frames: usize) -> Result
         return Ok(mel);
     };
     // `spectrogram`'s two floors, after its shift and scale.
-    let loudest = loudest(builder, mel)?;
+    let loudest = builder.max_over(mel, &[2, 1])?;
     let quietest = builder.binary_scalar(Binary::Sub, loudest, 2.0)?;
     let mut silence = builder.binary_scalar(Binary::Max, quietest, -1.5)?;
     for shape in [[mels.offset(), 1], [1, missing]] {
@@ -82,8 +82,4 @@ pub(crate) fn padded(builder: &mut Builder, mel: Value, frames: usize) -> Result
         silence = builder.binary(Binary::Add, silence, zeros)?;
     }
     builder.concat(&[mel, silence], 2)
-}
-
-fn loudest(builder: &mut Builder, mel: Value) -> Result<Value> {
-    [2, 1].iter().try_fold(mel, |x, &axis| builder.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))
 }

@@ -22,11 +22,8 @@ const SPELLINGS: [(&str, &str); 17] = [
 ];
 
 /// Where MLX differs from OpenAI: OpenAI's, then MLX's.
-const MLX_SPELLINGS: [(&str, &str); 3] = [
-    (".mlp.0.", ".mlp1."),
-    (".mlp.2.", ".mlp2."),
-    ("encoder.positional_embedding", "encoder._positional_embedding"),
-];
+const MLX_SPELLINGS: [(&str, &str); 3] =
+    [(".mlp.0.", ".mlp1."), (".mlp.2.", ".mlp2."), ("encoder.positional_embedding", "encoder._positional_embedding")];
 
 /// A checkpoint's name for a weight that has its own spelling, OpenAI's or MLX's.
 pub fn checkpoint_name(name: &str) -> String {
@@ -70,7 +67,9 @@ pub fn ctranslate2_variables(encoder_layers: usize, decoder_layers: usize) -> Ve
     ];
     let outer = ["encoder/conv1", "encoder/conv2", "encoder/layer_norm", "decoder/layer_norm"];
     let mut layers: Vec<_> = outer.map(|layer| (layer.to_owned(), vec![layer.replace('/', ".")])).into();
-    for (half, count, block) in [("encoder", encoder_layers, &CTRANSLATE2_BLOCK[..6]), ("decoder", decoder_layers, &CTRANSLATE2_BLOCK)] {
+    for (half, count, block) in
+        [("encoder", encoder_layers, &CTRANSLATE2_BLOCK[..6]), ("decoder", decoder_layers, &CTRANSLATE2_BLOCK)]
+    {
         for (index, (layer, parts)) in (0..count).flat_map(|index| block.iter().map(move |layer| (index, layer))) {
             let parts = parts.iter().map(|part| format!("{half}.layers.{index}.{part}"));
             layers.push((format!("{half}/layer_{index}/{layer}"), parts.collect()));

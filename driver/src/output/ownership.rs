@@ -18,7 +18,8 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
     let old = |name: &str| read_small(&folder.join(name));
     let new = |name: &str| files.get(name).filter(|file| file.len() < MAX_TEXT_BYTES)?.to_vec().ok();
     // MLX's folder has no tokenizer to tell by.
-    let has_own_side_files = side_files::are_wgcs(old) || recorded_version(&folder.join("weights.safetensors")).is_some();
+    let has_own_side_files =
+        side_files::are_wgcs(old) || recorded_version(&folder.join("weights.safetensors")).is_some();
     let is_for_mlx = new("config.json").is_some_and(|config| runtime_of(&config) == Some("n_audio_state"));
     let holds_other_model = !has_own_side_files && folder.join("config.json").exists();
 

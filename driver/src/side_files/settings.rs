@@ -37,7 +37,8 @@ fn make_whole(value: &mut Value) -> Result<(), Value> {
 impl Settings {
     /// The user's settings in the side file `name`, less any that tell where the model was kept.
     pub(super) fn read(provenance: &Provenance, name: &str) -> Result<Self, Error> {
-        let carried = Self(if name == "generation_config.json" { provenance.generation.clone() } else { BTreeMap::new() });
+        let carried =
+            Self(if name == "generation_config.json" { provenance.generation.clone() } else { BTreeMap::new() });
         let Some(path) = provenance.side_file(name) else { return Ok(carried) };
         let mut stored: BTreeMap<String, Value> = read_json(path)?;
         for (key, value) in &mut stored {

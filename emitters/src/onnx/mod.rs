@@ -43,9 +43,8 @@ impl Emitter for Onnx {
         match node.op {
             Op::LayerNorm { axis, .. } => axis + 1 == module.type_of(node.result()).rank(),
             Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
-            Op::Range { .. } | Op::Nonzero { .. } | Op::Scatter { .. } | Op::Select | Op::Linear | Op::Round { .. } => {
-                true
-            }
+            Op::Range { .. } | Op::Nonzero { .. } | Op::Scatter { .. } | Op::Take { .. } => true,
+            Op::Select | Op::Linear | Op::Round { .. } => true,
             ref op => is_basic(op),
         }
     }

@@ -48,6 +48,7 @@ impl GraphWriter<'_> {
                 ("Pad", vec![text("mode", "reflect")])
             }
             Op::Gather => ("Gather", vec![]),
+            Op::Take { axis } => ("Gather", vec![int("axis", axis)]),
             Op::Nonzero { .. } => {
                 inputs = vec![self.node("NonZero", &inputs, []), self.integers(&[1], [-1])?];
                 ("Reshape", vec![])

@@ -4,6 +4,7 @@ mod attention;
 mod integer;
 mod net;
 mod ops;
+mod shared;
 mod tokenizer;
 mod translator;
 
@@ -38,7 +39,7 @@ impl Emitter for OpenVino {
             Op::Cache(cache) => self.keeps_attention && (cache.length.is_none() || module.past_of(node).is_some()),
             Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
             Op::Range { .. } | Op::Nonzero { .. } | Op::Select | Op::Linear | Op::LayerNorm { .. } | Op::Gelu => true,
-            Op::Round { .. } => true,
+            Op::Round { .. } | Op::Take { .. } => true,
             op => is_basic(op),
         }
     }

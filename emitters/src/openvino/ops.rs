@@ -3,14 +3,16 @@
 use wgc_ir::{Binary, Call, Constant, DType, Dim, Node, Op, Reduction, Result, Unary, Value};
 
 use super::net::{Attributes, Net, Out, PortType};
+use super::shared::shared_by_states;
 use super::translator::Translator;
 use crate::cannot_express;
 
 impl Translator<'_> {
     pub(super) fn write(mut self) -> Result<Net> {
+        let kept = shared_by_states(self.module);
         for node in self.module.nodes() {
             self.net.scope = node.scope.to_string();
-            let results = match node.call() {
+            let mut results = match node.call() {
                 _ if matches!(node.op, Op::Constant(_)) => Vec::new(),
                 Call::Cache { how, rows, .. } => self.cache(how, rows, node.result()).map(|()| Vec::new())?,
                 Call::Attention { how, query, key, value, mask } => {
@@ -21,6 +23,9 @@ impl Translator<'_> {
                 Call::Linear { x, weight, bias } => vec![self.linear(node, x, weight, bias)?],
                 _ => self.translate(node)?,
             };
+            if kept.contains(&node.result()) {
+                results[0] = self.keep(node.result(), results[0]);
+            }
             self.values.extend(node.results.iter().copied().zip(results));
         }
         for port in self.module.outputs() {
@@ -58,6 +63,13 @@ impl Translator<'_> {
                 net.add("Pad", &[("pad_mode", &"reflect")], &inputs, port)
             }
             Op::Gather if let [table, indices] = inputs[..] => net.gather(table, indices, port),
+            Op::Take { axis } => {
+                // The plug-in needs a constant axis, and within what fills a state a shared constant is none.
+                net.forget_constants();
+                inputs.push(net.index(axis));
+                net.forget_constants();
+                net.add("Gather", &[("batch_dims", &0)], &inputs, port)
+            }
             Op::Nonzero { .. } => {
                 let by_axis = PortType { dims: vec![Some(1), None], ..port };
                 let found = net.add("NonZero", &[("output_type", &"i64")], &inputs, by_axis);

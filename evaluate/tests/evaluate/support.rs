@@ -14,7 +14,7 @@ static SPEECH: LazyLock<Speech> = LazyLock::new(|| {
 /// The smallest model that a target takes.
 pub fn model_for(target: &dyn Target) -> Checkpoint {
     let mut sizes = miniature::dimensions();
-    sizes.vocabulary = if target.format() == "ggml" { 51_865 } else { 400 };
+    sizes.vocabulary = if ["ggml", "ctranslate2", "mlx"].contains(&target.format()) { 51_865 } else { 400 };
     sizes
         .decoder
         .iter_mut()

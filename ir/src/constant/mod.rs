@@ -8,8 +8,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use derived::{Derived, EachTransposed};
 pub use derived::{Derivation, Quantized, Quantizer};
+use derived::{Derived, EachTransposed};
 pub use kernels::{LANES, nearest, peak, round_to_f16, small_integer};
 
 use crate::error::ensure;

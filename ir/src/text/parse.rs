@@ -104,6 +104,7 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<'_, W> {
             ("transpose", [order]) => Op::Transpose(order.numbers()?),
             ("split", _) => Op::Split { axis: size("axis")?, sizes: term.named("sizes")?.numbers()? },
             ("concat", _) => Op::Concat { axis: size("axis")? },
+            ("take", _) => Op::Take { axis: size("axis")? },
             ("scatter", _) => Op::Scatter { axis: size("axis")? },
             ("nonzero", _) => Op::Nonzero { count: term.named("count")?.dim() },
             ("round", _) => Op::Round { block: term.optional("block").map(Term::number).transpose()? },

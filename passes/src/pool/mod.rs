@@ -1,6 +1,7 @@
 //! Lets a few positions stand for the padding at the end of an encoder's input.
 
 mod grid;
+mod repeats;
 mod selection;
 
 use std::collections::HashSet;
@@ -9,6 +10,7 @@ use wgc_ir::{Binary, Call, Constant, Mask, Module, Node, Op, Result, Rewriter, R
 
 use crate::{Note, Pass};
 use grid::Grid;
+pub use repeats::SkipRepeatedRows;
 use selection::Selection;
 
 /// Runs an encoder on the positions of its speech, and on one position for each group of its padding.

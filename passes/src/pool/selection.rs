@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
-use wgc_ir::{Binary, Builder, Constant, DType, Dim, Leaf, LeafError, Op, Reduction, Result, Role, Value, shape};
+use wgc_ir::{Binary, Builder, Constant, DType, Dim, Leaf, LeafError, Op, Result, Role, Value, shape};
 
 use super::grid::{GROUP, Grid};
+
+/// The symbol for how many rows there are.
+const KEPT: &str = "kept_positions";
 
 /// `N` rows that stand for a window of `S` positions.
 #[derive(Clone, Copy)]
@@ -42,22 +45,16 @@ impl Selection {
     /// For any frames. A batch gets the positions that its longest speech needs.
     pub(super) fn found(builder: &mut Builder, frames: Value, table: &Constant, grid: Grid) -> Result<Self> {
         let [batch, mels, length] = builder.dims(frames)?;
-        let (each, count) = (length.offset() / grid.positions, Dim::symbol("kept_positions"));
+        let (each, count) = (length.offset() / grid.positions, Dim::symbol(KEPT));
         let by_position = builder.reshape(frames, shape![&batch, &mels, grid.positions, each])?;
         let exact = exact_groups(builder, frames, grid, each)?;
-        let table_of = |builder: &mut Builder, entry: &dyn Fn(usize) -> usize| {
-            vector(builder, DType::I64, (0..grid.positions).map(entry))
-        };
-
-        let kept_from = table_of(builder, &|at| if at % GROUP == 0 { 0 } else { grid.is_exact_from(at) })?;
-        let is_kept = builder.binary(Binary::LessEqual, kept_from, exact)?;
-        let kept = builder.apply(Op::Nonzero { count: count.clone() }, &[is_kept])?;
-        let kept_frames = gather_along(builder, by_position, 2, kept)?;
+        let kept = kept_positions(builder, grid, exact)?;
+        let kept_frames = builder.apply(Op::Take { axis: 2 }, &[by_position, kept])?;
         let length = (0..each).fold(Dim::from(0), |sum, _| sum + &count);
         let frames = builder.reshape(kept_frames, shape![batch, mels, length])?;
 
         // The table has a row for each position, and then one for each group.
-        let exact_from = table_of(builder, &|at| grid.is_exact_from(at))?;
+        let exact_from = table_of(builder, grid, exact, |at| grid.is_exact_from(at))?;
         let exact_from = builder.apply(Op::Gather, &[exact_from, kept])?;
         let is_exact = builder.binary(Binary::LessEqual, exact_from, exact)?;
         let group_row = builder.binary_scalar(Binary::Add, exact_from, (grid.positions - 1) as f32)?;
@@ -66,19 +63,14 @@ impl Selection {
         let log_sizes = builder.apply(Op::Select, &[is_exact, alone, pooled])?;
         let log_sizes = builder.reshape(log_sizes, shape![1, count])?;
 
-        // Each exact group moves all that follows it back by its other positions.
-        let (own, shortest) = (table_of(builder, &|at| at)?, table_of(builder, &|at| grid.shortest_place(at))?);
-        let shift = builder.binary_scalar(Binary::Mul, exact, (GROUP - 1) as f32)?;
-        let shifted = builder.binary(Binary::Add, shortest, shift)?;
-        let places = builder.binary(Binary::Min, own, shifted)?;
-
+        let places = places(builder, grid, exact)?;
         let table = means(builder, table, grid.spans(grid.groups()).chain(grid.spans(0).take(grid.groups())).collect());
         Ok(Self { frames, positions: builder.apply(Op::Gather, &[table, rows])?, log_sizes, places })
     }
 
     /// From `[B, N, D]` to `[B, S, D]`.
     pub(super) fn repeat(&self, builder: &mut Builder, rows: Value) -> Result<Value> {
-        gather_along(builder, rows, 1, self.places)
+        builder.apply(Op::Take { axis: 1 }, &[rows, self.places])
     }
 }
 
@@ -92,21 +84,38 @@ fn exact_groups(builder: &mut Builder, frames: Value, grid: Grid, each: usize) -
     let needs = (0..length).map(|frame| if frame < first { grid.groups_for(frame / each + 1) } else { 0 });
     let (needs, fewest) = (vector(builder, DType::F32, needs)?, builder.scalar(grid.groups_for(0) as f32, DType::F32));
     let needed = builder.apply(Op::Select, &[is_padding, fewest, needs])?;
-    let most =
-        [2, 1, 0].iter().try_fold(needed, |x, &axis| builder.apply(Op::Reduce { kind: Reduction::Max, axis }, &[x]))?;
+    largest_count(builder, needed, DType::I64)
+}
+
+/// The largest of some floats of rank 3, as an index `[1]`.
+pub(super) fn largest_count(builder: &mut Builder, counts: Value, dtype: DType) -> Result<Value> {
+    let most = builder.max_over(counts, &[2, 1, 0])?;
     let most = builder.reshape(most, shape![1])?;
-    builder.cast(most, DType::I64)
+    builder.cast(most, dtype)
 }
 
-fn gather_along(builder: &mut Builder, x: Value, axis: usize, indices: Value) -> Result<Value> {
-    let mut order: Vec<usize> = (0..builder.type_of(x).rank()).collect();
-    order.swap(0, axis);
-    let table = builder.transpose(x, &order)?;
-    let rows = builder.apply(Op::Gather, &[table, indices])?;
-    builder.transpose(rows, &order)
+/// The positions that have a row, `[N]`, if `exact` groups are exact. A pooled group has its first.
+pub(super) fn kept_positions(builder: &mut Builder, grid: Grid, exact: Value) -> Result<Value> {
+    let kept_from = table_of(builder, grid, exact, |at| if at % GROUP == 0 { 0 } else { grid.is_exact_from(at) })?;
+    let is_kept = builder.binary(Binary::LessEqual, kept_from, exact)?;
+    builder.apply(Op::Nonzero { count: Dim::symbol(KEPT) }, &[is_kept])
 }
 
-fn vector(builder: &mut Builder, dtype: DType, entries: impl Iterator<Item = usize>) -> Result<Value> {
+/// The row that stands for each position, `[S]`. Each exact group moves all that follows it back by its other positions.
+pub(super) fn places(builder: &mut Builder, grid: Grid, exact: Value) -> Result<Value> {
+    let (own, shortest) =
+        (table_of(builder, grid, exact, |at| at)?, table_of(builder, grid, exact, |at| grid.shortest_place(at))?);
+    let shift = builder.binary_scalar(Binary::Mul, exact, (GROUP - 1) as f32)?;
+    let shifted = builder.binary(Binary::Add, shortest, shift)?;
+    builder.binary(Binary::Min, own, shifted)
+}
+
+/// A number for each position, of the same type as `like`.
+fn table_of(builder: &mut Builder, grid: Grid, like: Value, entry: impl Fn(usize) -> usize) -> Result<Value> {
+    vector(builder, builder.type_of(like).dtype, (0..grid.positions).map(entry))
+}
+
+pub(super) fn vector(builder: &mut Builder, dtype: DType, entries: impl Iterator<Item = usize>) -> Result<Value> {
     let entries: Vec<f32> = entries.map(|entry| entry as f32).collect();
     Ok(builder.constant(Constant::literal(dtype, &[entries.len()], entries)?))
 }

@@ -64,7 +64,11 @@ impl Token {
 
     /// How tokenizer files list it. An ordinary token has a visible character for each byte, as in GPT-2.
     pub fn spelling(&self) -> String {
-        if self.is_added() { String::from_utf8_lossy(&self.bytes).into() } else { wgc_codecs::alphabet::spell(&self.bytes) }
+        if self.is_added() {
+            String::from_utf8_lossy(&self.bytes).into()
+        } else {
+            wgc_codecs::alphabet::spell(&self.bytes)
+        }
     }
 
     /// Whether it marks a time, as `<|0.02|>` does.

@@ -35,7 +35,7 @@ pub mod emit {
 
 /// What a [`Checkpoint`] is made of, and what its functions take and give.
 pub mod whisper {
-    pub use wgc_whisper::mel::{FRAMES_PER_POSITION, filters as mel_filters, spectrogram};
+    pub use wgc_whisper::mel::{FRAMES_PER_POSITION, filters as mel_filters, silence_beside, spectrogram};
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
     pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Prompt, Provenance, Stack, Task, openai_name};
     #[doc(hidden)]

@@ -24,6 +24,8 @@ pub struct Recipe {
     pub optimize_ane: bool,
     /// Whether the encoder pools its padding.
     pub pool_silence: bool,
+    /// Whether the runtime can round a row in blocks, if the mode rounds activations.
+    pub rounds_in_blocks: bool,
     /// The window, if it is short.
     audio_ctx: Option<usize>,
     /// The length of the encoder's output, if a model is known.
@@ -46,6 +48,7 @@ impl Recipe {
             fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && settings.quantization.is_none()),
             optimize_ane: false,
             pool_silence: settings.pool_silence,
+            rounds_in_blocks: true,
             audio_ctx: settings.audio_ctx,
             encoded_positions: settings.encoded_positions,
             mode: settings.mode,
@@ -96,7 +99,7 @@ impl Recipe {
             passes.push(Arc::new(Quantize(move |matrix: &Matrix| Choice::by_role(scheme, matrix))));
         }
         if self.rounds_activations() {
-            passes.push(Arc::new(RoundActivations));
+            passes.push(Arc::new(RoundActivations { has_blocks: self.rounds_in_blocks }));
         }
         match self.precision {
             Precision::F16 if self.computes_in_f32 => {

@@ -8,6 +8,7 @@ use wgc_ir::{Constant, Result};
 #[derive(Clone, Default)]
 pub struct Files {
     entries: Vec<(String, File)>,
+    open_folders: Vec<String>,
 }
 
 /// One of [`Files`].
@@ -34,6 +35,19 @@ impl Files {
     /// Adds all of another set.
     pub fn extend(&mut self, other: Files) {
         self.entries.extend(other.entries);
+        self.open_folders.extend(other.open_folders);
+    }
+
+    /// Lets other files stay in this subfolder. Any other is a bundle, which is replaced whole.
+    pub fn share_folder(&mut self, name: &str) {
+        self.open_folders.push(name.into());
+    }
+
+    /// The file or the bundle that a path belongs to.
+    #[doc(hidden)]
+    pub fn entry_of<'p>(&self, path: &'p str) -> &'p str {
+        let mut ends = path.match_indices('/').map(|(end, _)| &path[..end]);
+        ends.find(|folder| self.open_folders.iter().all(|open| open != folder)).unwrap_or(path)
     }
 
     /// Each path with its file.

@@ -131,9 +131,6 @@ impl Pipeline {
         if mel.is_none() {
             front.insert(0, Part::unchanged(plain::spectrogram(model)?, Purpose::Plain));
         }
-        if !front.iter().any(|part| part.gives(|signal| matches!(signal, Signal::Audio(_)))) {
-            front.insert(mel.unwrap_or(0) + 1, Part::unchanged(plain::encoder(model)?, purpose));
-        }
 
         let unexplained = decoders.iter().filter(|part| !part.is_explained());
         let warn = |part: &Part| {
@@ -151,6 +148,13 @@ impl Pipeline {
                 decoders.push(Part::unchanged(plain::cached_decoder(&model)?, purpose));
             }
         }
+        let is_audio = |signal: &Signal| matches!(signal, Signal::Audio(_));
+        let takes_audio = |part: &Part| part.signals(part.module.inputs()).flatten().any(is_audio);
+        let needs_audio = decoders.is_empty() || front.iter().chain(&decoders).any(takes_audio);
+        if needs_audio && !front.iter().any(|part| part.gives(is_audio)) {
+            front.insert(mel.unwrap_or(0) + 1, Part::unchanged(plain::encoder(model)?, purpose));
+        }
+
         let routes = routes(&decoders, front.len());
         let transcribing = routes.iter().copied().filter(|route| route.manner != Manner::FirstOnly);
         let main = transcribing.min_by_key(|route| route.manner == Manner::Whole);

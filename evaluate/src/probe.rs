@@ -76,7 +76,16 @@ impl Probe {
         self.trace(pipeline, &build.calibrated, |plain| {
             let gives_the_same =
                 |graph: &&Graph| plain.module.outputs().iter().any(|port| gives(graph, &plain.signals[&port.name]));
-            let shipped = build.emitted.iter().map(|emitted| &emitted.graph).find(gives_the_same);
+            // An encoder may keep its output to itself, and give the decoder's keys and values.
+            let has_its_layers = |graph: &&Graph| {
+                plain
+                    .module
+                    .taps()
+                    .last()
+                    .is_some_and(|last| graph.module.taps().iter().any(|tap| tap.name == last.name))
+            };
+            let graphs = || build.emitted.iter().map(|emitted| &emitted.graph);
+            let shipped = graphs().find(gives_the_same).or_else(|| graphs().find(has_its_layers));
             let has = |pass: &Arc<dyn Pass>| {
                 shipped.is_some_and(|graph| graph.passes.iter().any(|own| own.name() == pass.name()))
             };
@@ -92,16 +101,17 @@ impl Probe {
     ) -> Result<Trace> {
         let decodes = pipeline.routes.iter().any(|route| pipeline.stages[route.stage].is_shipped());
         let decoder = decodes.then(|| plain::decoder_on(model, &self.text));
-        let mut all = Trace::default();
+        let (mut all, mut audio) = (Trace::default(), self.prepared.heard.audio.clone());
         for graph in [plain::spectrogram(model), plain::encoder(model)].into_iter().chain(decoder) {
             let (graph, mut trace) = (graph?, Trace::default());
             let module = passes(&graph)
                 .iter()
                 .try_fold(graph.module.clone(), |module, pass| pass.run(&module, &mut Vec::new()))?;
             let stage = Stage::new(&graph, &unrounded(&module)?, Purpose::Plain, false)?;
-            let mut heard = Heard { held: Default::default(), ..self.prepared.heard.clone() };
+            let mut heard = Heard { held: Default::default(), audio: audio.clone(), ..self.prepared.heard.clone() };
             let inputs = heard.inputs(&stage, &Moment { samples: &self.samples, ..Moment::default() })?;
-            stage.run(&mut stage.session(), inputs, Some((&mut trace, None)))?;
+            heard.absorb(&stage, stage.run(&mut stage.session(), inputs, Some((&mut trace, None)))?);
+            audio = audio.or(heard.audio);
             all.extend(trace);
         }
         Ok(all)

@@ -12,6 +12,8 @@ pub(crate) enum Decoding {
     Divisors(Constant),
     /// `code · scale + offset`
     Offsets { scales: Constant, offsets: Constant },
+    /// `(code - zero_point) · scale`. A row's zero points may be padded.
+    ZeroPoints { scales: Constant, zero_points: Constant },
 }
 
 struct Coded(Constant, Decoding);
@@ -21,17 +23,19 @@ impl Decoding {
         match self {
             Self::Divisors(divisors) => [divisors; 2],
             Self::Offsets { scales, offsets } => [scales, offsets],
+            Self::ZeroPoints { scales, zero_points } => [scales, zero_points],
         }
     }
 
     /// The weight that `codes` stand for.
     pub(crate) fn apply(self, Stored { values: codes, encoding }: Stored) -> Entry {
         let [first, second] = self.parts();
-        let fits = |part: &Constant| {
-            let groups = part.row_len();
-            [1, codes.row_count()].contains(&part.row_count()) && groups > 0 && codes.row_len().is_multiple_of(groups)
-        };
-        if !(fits(first) && fits(second) && [1, first.row_len()].contains(&second.row_len())) {
+        let has_rows = [first, second].iter().all(|part| [1, codes.row_count()].contains(&part.row_count()));
+        let (groups, spare) = (first.row_len(), usize::from(matches!(self, Self::ZeroPoints { .. })));
+        let has_groups = groups > 0
+            && codes.row_len().is_multiple_of(groups)
+            && [1, groups, groups + spare].contains(&second.row_len());
+        if !(has_rows && has_groups) {
             return Err(format!("its scales of {:?} do not fit its codes of {:?}", first.shape(), codes.shape()));
         }
         let (file, name) = codes.origin().unwrap_or_default();
@@ -55,6 +59,7 @@ impl Leaf for Coded {
                 match decoding {
                     Decoding::Divisors(_) => group.iter_mut().for_each(|code| *code /= first),
                     Decoding::Offsets { .. } => group.iter_mut().for_each(|code| *code = *code * first + second),
+                    Decoding::ZeroPoints { .. } => group.iter_mut().for_each(|code| *code = (*code - second) * first),
                 }
             }
         }

@@ -33,6 +33,18 @@ impl Model {
         }
     }
 
+    /// ONNX Runtime's quantizers round the embedding and the output matrix apart, even where they were one.
+    pub(crate) fn tie_rounded_output(&mut self) {
+        let is_quantized =
+            self.provenance.container == "onnx" && self.provenance.dtypes.iter().any(|name| name.starts_with("int"));
+        if let (true, Some(output), Some(embedding)) =
+            (is_quantized, self.weights.get(OUTPUT), self.weights.get(EMBEDDING))
+            && is_near(output, embedding)
+        {
+            self.weights.remove(OUTPUT);
+        }
+    }
+
     pub(crate) fn into_checkpoint(mut self) -> Result<Checkpoint> {
         self.tie_output();
         let checkpoint = Checkpoint::new(self.weights, self.heads)
@@ -55,4 +67,13 @@ fn same_values(one: &Constant, other: &Constant) -> bool {
         read.is_ok() && bytemuck::cast_slice::<_, u8>(&left) == bytemuck::cast_slice::<_, u8>(&right)
     };
     one == other || one.shape() == other.shape() && one.blocks().all(same_block)
+}
+
+/// Whether the first rows are as near as rounding to 4 bits leaves them.
+fn is_near(one: &Constant, other: &Constant) -> bool {
+    let start = |matrix: &Constant| matrix.rows(0..matrix.row_count().min(256)).and_then(|rows| rows.to_vec());
+    let (true, Ok(one), Ok(other)) = (one.shape() == other.shape(), start(one), start(other)) else { return false };
+    let (error, size) =
+        one.iter().zip(other).fold((0.0, 0.0), |(error, size), (a, b)| (error + (a - b) * (a - b), size + b * b));
+    error <= 0.2 * 0.2 * size
 }

@@ -68,8 +68,12 @@ fn is_one_of(path: impl AsRef<Path>, names: &[&str]) -> bool {
 /// Completes `model` from its configs, and refuses one that they make into something other than Whisper.
 pub(crate) fn apply(model: &mut Model) -> Result<()> {
     let files = model.provenance.clone();
-    let Some(path) = files.side_file("config.json") else { return check_audio(&files) };
-    let config: Config = read_json(path).map_err(Error::side_file)?;
+    let config = files.side_file("config.json").map(|path| read_json::<Config>(path).map(|config| (path, config)));
+    let config = config.transpose().map_err(Error::side_file)?;
+    if config.as_ref().is_none_or(|(_, config)| config.tie_word_embeddings != Some(false)) {
+        model.tie_rounded_output();
+    }
+    let Some((path, config)) = config else { return check_audio(&files) };
     let width = model.weights.get("encoder.conv1.weight").map(|weight| weight.row_count());
     let is_foreign = config.model_type.as_ref().is_some_and(|kind| kind != "whisper");
     let is_stray = match config.d_model {

@@ -109,6 +109,14 @@ impl Module {
         rewriter.finish()
     }
 
+    /// The module with the inputs and outputs of these names after the others.
+    pub fn with_ports_last(mut self, names: &[&str]) -> Module {
+        [&mut self.inputs, &mut self.outputs]
+            .into_iter()
+            .for_each(|ports| ports.sort_by_key(|port| names.contains(&&*port.name)));
+        self
+    }
+
     /// The module without the inputs that nothing reads.
     pub fn without_unused_inputs(mut self) -> Result<Module> {
         let uses = self.uses();

@@ -16,6 +16,8 @@ pub enum CacheLayout {
     TransposedHeads,
     /// `[B, D, 1, T]`
     ChannelsFirst,
+    /// `[1, B, T, D]`, which is stacked along axis 0.
+    Layers,
 }
 
 impl CacheLayout {
@@ -25,6 +27,7 @@ impl CacheLayout {
             Self::Heads => builder.split_heads(rows, heads),
             Self::TransposedHeads => builder.split_heads(rows, heads).and_then(|x| builder.transpose(x, &[0, 1, 3, 2])),
             Self::ChannelsFirst => builder.to_channels_first(rows),
+            Self::Layers => builder.dims(rows).and_then(|[b, t, d]| builder.reshape(rows, shape![1, b, t, d])),
         }
     }
 
@@ -33,11 +36,16 @@ impl CacheLayout {
             Self::Heads => builder.merge_heads(stored),
             Self::TransposedHeads => builder.transpose(stored, &[0, 1, 3, 2]).and_then(|x| builder.merge_heads(x)),
             Self::ChannelsFirst => builder.to_rows(stored),
+            Self::Layers => builder.dims(stored).and_then(|[_, b, t, d]| builder.reshape(stored, shape![b, t, d])),
         }
     }
 
     fn sequence_axis(self) -> usize {
-        if self == Self::Heads { 2 } else { 3 }
+        if matches!(self, Self::Heads | Self::Layers) { 2 } else { 3 }
+    }
+
+    fn stacking_axis(self) -> usize {
+        usize::from(self != Self::Layers)
     }
 }
 
@@ -47,14 +55,15 @@ impl CacheLayout {
 pub enum CacheUpdate<'a> {
     /// They are appended to the past, and the whole comes out. With no input, there is no past.
     Grow,
-    /// One row is written at its position in a table of fixed length, and the whole comes out.
+    /// They are written at their positions in a table of fixed length, and the whole comes out.
     Scatter,
     /// One row is blended into a table of fixed length by the one-hot `[1, T]` input of this name.
     /// Only the row comes out, for the caller to store.
     Blend(&'a str),
 }
 
-/// Where one cache enters and leaves a module. Caches that name the same port are stacked in it, along axis 1.
+/// Where one cache enters and leaves a module. Caches that name the same port are stacked in it, along axis 1
+/// unless their layout says otherwise.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CachePorts {
@@ -108,8 +117,8 @@ pub fn expose_caches(module: &Module, policy: &CachePolicy) -> Result<Module> {
         exposer.rewriter.set_results(node, &results);
     }
     let Exposer { mut rewriter, outputs, .. } = exposer;
-    for (name, pieces) in outputs {
-        let stacked = rewriter.concat(&pieces, 1)?;
+    for (name, layout, pieces) in outputs {
+        let stacked = rewriter.concat(&pieces, layout.stacking_axis())?;
         let output = rewriter.cast(stacked, policy.dtype)?;
         rewriter.output(&name, output);
     }
@@ -122,7 +131,7 @@ struct Exposer<'a> {
     rewriter: Rewriter<'a>,
     /// For each new input, the pieces that no cache has taken yet, last first.
     inputs: HashMap<String, Vec<Value>>,
-    outputs: Vec<(String, Vec<Value>)>,
+    outputs: Vec<(String, CacheLayout, Vec<Value>)>,
 }
 
 impl Exposer<'_> {
@@ -139,49 +148,49 @@ impl Exposer<'_> {
             (None, _, None) => (rows, fresh),
             (Some(length), CacheUpdate::Grow, None) if *length == count => (rows, fresh),
             (None, _, Some(name)) => {
-                let stored = self.input(name, fresh, axis, count)?;
+                let stored = self.input(name, fresh, layout, count)?;
                 (layout.load(&mut self.rewriter, stored)?, stored)
             }
             (Some(_), CacheUpdate::Grow, Some(name)) => {
                 let past = Dim::symbol(cache.past(&count).ok_or_else(unfit)?);
-                let earlier = self.input(name, fresh, axis, past)?;
+                let earlier = self.input(name, fresh, layout, past)?;
                 let grown = self.rewriter.concat(&[earlier, fresh], axis)?;
                 (layout.load(&mut self.rewriter, grown)?, grown)
             }
             (Some(length), CacheUpdate::Scatter, Some(name)) => {
-                let earlier = self.input(name, fresh, axis, length.clone())?;
-                let written =
-                    self.rewriter.apply(Op::Scatter { axis }, &[earlier, fresh, positions.ok_or_else(unfit)?])?;
+                let earlier = self.input(name, fresh, layout, length.clone())?;
+                let written = scatter(&mut self.rewriter, axis, [earlier, fresh, positions.ok_or_else(unfit)?])?;
                 (layout.load(&mut self.rewriter, written)?, written)
             }
             (Some(length), CacheUpdate::Blend(mask), Some(name)) if count == 1 => {
-                let earlier = self.input(name, fresh, axis, length.clone())?;
+                let earlier = self.input(name, fresh, layout, length.clone())?;
                 let earlier = layout.load(&mut self.rewriter, earlier)?;
                 (self.blend(earlier, rows, mask)?, fresh)
             }
             _ => return Err(unfit()),
         };
         if let Some(name) = output {
-            match self.outputs.iter_mut().find(|(other, _)| *other == name) {
-                Some((_, pieces)) => pieces.push(outgoing),
-                None => self.outputs.push((name, vec![outgoing])),
+            match self.outputs.iter_mut().find(|(other, ..)| *other == name) {
+                Some((.., pieces)) => pieces.push(outgoing),
+                None => self.outputs.push((name, layout, vec![outgoing])),
             }
         }
         Ok(table)
     }
 
     /// The next piece of an input: like `fresh`, but `length` long. The input is declared when first asked for.
-    fn input(&mut self, name: String, fresh: Value, axis: usize, length: Dim) -> Result<Value> {
+    fn input(&mut self, name: String, fresh: Value, layout: CacheLayout, length: Dim) -> Result<Value> {
         if !self.inputs.contains_key(&name) {
             let shares =
                 |node: &&Node| matches!(&node.op, Op::Cache(c) if (self.policy.ports)(c).input.as_ref() == Some(&name));
             let TensorType { dtype, mut shape, .. } = self.rewriter.type_of(fresh).clone();
-            let piece = shape[1].offset();
-            shape[1] = (piece * self.module.nodes().iter().filter(shares).count()).into();
-            shape[axis] = length;
+            let axis = layout.stacking_axis();
+            let piece = shape[axis].offset();
+            shape[axis] = (piece * self.module.nodes().iter().filter(shares).count()).into();
+            shape[layout.sequence_axis()] = length;
             let input = self.rewriter.input(&name, TensorType::new(self.policy.dtype, shape));
             let input = self.rewriter.cast(input, dtype)?;
-            self.inputs.insert(name.clone(), self.rewriter.chunks(input, 1, piece)?.into_iter().rev().collect());
+            self.inputs.insert(name.clone(), self.rewriter.chunks(input, axis, piece)?.into_iter().rev().collect());
         }
         Ok(self.inputs.get_mut(&name).and_then(Vec::pop).expect("the input has a piece for each cache that names it"))
     }
@@ -201,4 +210,24 @@ impl Exposer<'_> {
             (builder.binary(Binary::Mul, earlier, elsewhere)?, builder.binary(Binary::Mul, row, mask)?);
         builder.binary(Binary::Add, kept, written)
     }
+}
+
+/// `table` with any number of `rows` written at their positions, which follow one another.
+fn scatter(builder: &mut Builder, axis: usize, [table, rows, positions]: [Value; 3]) -> Result<Value> {
+    let (TensorType { dtype, shape, .. }, length) =
+        (builder.type_of(positions).clone(), builder.type_of(table).shape[axis].clone());
+    if shape[0] == 1 {
+        return builder.apply(Op::Scatter { axis }, &[table, rows, positions]);
+    }
+    // Each slot takes its own row of the table, or one of the rows after the table.
+    let slots = builder.apply(Op::Range { start: 0.into(), length: length.clone(), dtype }, &[])?;
+    let slots = builder.reshape(slots, shape![&length, 1])?;
+    let is_written = builder.binary(Binary::Equal, slots, positions)?;
+    let fresh = builder.apply(Op::Range { start: length.clone(), length: shape[0].clone(), dtype }, &[])?;
+    let (fresh, own) = (builder.cast(fresh, DType::F32)?, builder.cast(slots, DType::F32)?);
+    let sources = builder.apply(Op::Select, &[is_written, fresh, own])?;
+    let sources = builder.max_over(sources, &[1])?;
+    let sources = builder.reshape(sources, shape![length])?;
+    let (both, sources) = (builder.concat(&[table, rows], axis)?, builder.cast(sources, dtype)?);
+    builder.apply(Op::Take { axis }, &[both, sources])
 }

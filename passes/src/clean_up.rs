@@ -7,7 +7,7 @@ use crate::{Note, Pass};
 /// A transposed constant is held whole while it is written, so larger ones keep their op.
 const MAX_TRANSPOSED_ELEMENTS: usize = 1 << 21;
 
-/// Removes dead code, merges equal constants and equal nodes, and cancels casts, reshapes and transposes.
+/// Removes dead code, merges equal constants and equal nodes, and cancels casts, reshapes, transposes and splits.
 pub struct CleanUp;
 
 impl Pass for CleanUp {
@@ -34,6 +34,12 @@ impl Seen {
             && let Some(results) = self.simplify(builder, &op, x)?
         {
             return Ok(results);
+        }
+        if let (&Op::Concat { axis }, Some(split)) = (&op, operands.first().and_then(|&first| builder.producer(first)))
+            && matches!(split.op, Op::Split { axis: cut, .. } if cut == axis)
+            && split.results == operands
+        {
+            return Ok(split.operands.clone());
         }
         if let Op::Constant(constant) = op {
             return Ok(vec![self.constant(builder, constant)]);

@@ -12,7 +12,10 @@ const BLOCKS: [usize; 3] = [128, 64, 32];
 ///
 /// The many rows of audio get a scale each, which the fastest kernels need. The few rows that come from tokens are
 /// rounded in blocks: their time goes into reading the weights, so the accuracy is free.
-pub struct RoundActivations;
+pub struct RoundActivations {
+    /// Whether the runtime has kernels for blocks. Without, a token's row has one scale too.
+    pub has_blocks: bool,
+}
 
 impl Pass for RoundActivations {
     fn name(&self) -> &str {
@@ -37,7 +40,7 @@ impl Pass for RoundActivations {
             if let Entry::Vacant(first) = rounded.entry(x) {
                 let [_, width] = builder.dims(weight)?;
                 let block = BLOCKS.into_iter().find(|&block| width.offset().is_multiple_of(block));
-                let block = block.filter(|_| from_tokens.contains(&node.result()));
+                let block = block.filter(|_| self.has_blocks && from_tokens.contains(&node.result()));
                 first.insert(builder.apply(Op::Round { block }, &[x])?);
             }
             let operands: Vec<_> = [rounded[&x], weight].into_iter().chain(bias).collect();

@@ -278,5 +278,9 @@ fn audio_is_rounded_once_by_rows_and_tokens_in_blocks() {
         output "scores" %scores
     "#;
     let signed = Quantize(|_: &Matrix| Choice { scheme: Some(Scheme::Signed8), reason: "asked" });
-    insta::assert_snapshot!(check(&parse(&format!("{BLOCK}{tokens}")), &[&signed, &RoundActivations], 2e-2));
+    insta::assert_snapshot!(check(
+        &parse(&format!("{BLOCK}{tokens}")),
+        &[&signed, &RoundActivations { has_blocks: true }],
+        2e-2
+    ));
 }

@@ -137,8 +137,10 @@ fn name_of(typed: &Path) -> String {
         ];
         let first_word = name.split('.').next().unwrap_or_default();
         let is_shard = |rest: &str| rest.strip_prefix('-').is_some_and(|rest| rest.contains("-of-"));
-        if generic.iter().filter_map(|word| first_word.strip_prefix(word)).any(|rest| rest.is_empty() || is_shard(rest))
-        {
+        // ONNX Runtime's quantizers add to a name.
+        let is_quantized = |rest: &str| ["_quantized", "_int8", "_uint8", "_q4", "_q4f16"].contains(&rest);
+        let mut rests = generic.iter().filter_map(|word| first_word.strip_prefix(word));
+        if rests.any(|rest| rest.is_empty() || is_shard(rest) || is_quantized(rest)) {
             let folder = typed.parent().unwrap_or(typed);
             name = last_part(folder.parent().filter(|_| folder.ends_with("onnx")).unwrap_or(folder));
         } else if let Some((stem, extension)) = name.rsplit_once('.')

@@ -11,6 +11,7 @@ use wgc_api::ir::{Compressed, Constant, DType, Scheme};
 use wgc_api::whisper::{Stack, Token, Vocabulary, ctranslate2_variables};
 use wgc_api::{Checkpoint, Mode, Plan, Result, Settings, Target};
 
+use crate::side_files::SideFiles;
 use crate::weights_only::{self, cannot_express};
 
 const FORMAT: &str = "CTranslate2";
@@ -59,11 +60,10 @@ impl Target for CTranslate2FasterWhisper {
         plan.warnings.extend(check_vocabulary(vocabulary)?);
         add_weights(checkpoint, &decoder, &mut plan)?;
 
-        let (side_files, generation) = weights_only::side_files(checkpoint, &mut plan)?;
+        let side_files = SideFiles::new(checkpoint, &mut plan)?;
         // CTranslate2 reads no generation config, but it keeps the prompt for a later compile.
-        for name in ["generation_config.json", "preprocessor_config.json", "tokenizer.json"] {
-            plan.files.add(name, side_files.get(name).expect("it is a side file").clone());
-        }
+        side_files.copy(&["generation_config.json", "preprocessor_config.json", "tokenizer.json"], &mut plan);
+        let generation = side_files.json("generation_config.json")?;
         plan.files
             .add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
         let list = |key: &str| generation[key].as_array().cloned().unwrap_or_default();

@@ -8,6 +8,10 @@ mod migraphx;
 mod mlx;
 mod openvino;
 mod optimum;
+mod portable;
+mod sherpa_onnx;
+mod side_files;
+mod transformers_js;
 mod weights_only;
 mod whisper_cpp;
 mod whisperkit;
@@ -22,6 +26,8 @@ pub use migraphx::{MiGraphXAmdExample, MiGraphXWhisperMgx};
 pub use mlx::MlxWhisper;
 pub use openvino::OpenVinoWhisperCpp;
 pub use optimum::OnnxOptimum;
+pub use sherpa_onnx::OnnxSherpa;
+pub use transformers_js::OnnxTransformersJs;
 pub use whisperkit::CoreMlWhisperKit;
 
 const POOL_SILENCE: TargetOption = TargetOption::built_in("pool-silence");
@@ -37,6 +43,8 @@ pub fn all() -> Vec<Box<dyn Target>> {
         Box::new(MiGraphXWhisperMgx),
         Box::new(MiGraphXAmdExample),
         Box::new(OnnxOptimum),
+        Box::new(OnnxTransformersJs),
+        Box::new(OnnxSherpa),
         Box::new(GgmlWhisperCpp),
         Box::new(CTranslate2FasterWhisper),
         Box::new(MlxWhisper),

@@ -8,6 +8,7 @@ use wgc_api::ir::{Compressed, Constant, DType, Scheme};
 use wgc_api::whisper::{SpecialTokens, Vocabulary, mlx_name, sinusoids};
 use wgc_api::{Checkpoint, Mode, Plan, Precision, Result, Settings, Target};
 
+use crate::side_files::SideFiles;
 use crate::weights_only::{self, cannot_express};
 
 const FORMAT: &str = "MLX";
@@ -57,8 +58,7 @@ impl Target for MlxWhisper {
 
         let (mut tensors, stored) = weights(checkpoint, &plan)?;
         plan.stored_model = Some(stored);
-        let (_, generation) = weights_only::side_files(checkpoint, &mut plan)?;
-        let heads: Vec<(u32, u32)> = serde_json::from_value(generation["alignment_heads"].clone()).unwrap_or_default();
+        let heads = SideFiles::new(checkpoint, &mut plan)?.alignment_heads;
         let pairs = heads.iter().flat_map(|&(layer, head)| [layer as f32, head as f32]);
         tensors.push(("alignment_heads".into(), Constant::literal(DType::I32, &[heads.len(), 2], pairs)?));
         weights_only::add_recording(&mut plan, move |metadata, files| {

@@ -6,7 +6,10 @@ use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::Decoding;
 use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{POOL_SILENCE, require_whole_seconds};
+use crate::{POOL_SILENCE, portable, require_whole_seconds};
+
+/// The input of the merged decoder that says whether there is a past.
+pub(crate) const SWITCH: &str = "use_cache_branch";
 
 /// ONNX defaults to f32, where folding is exact. In f16 it would round weights that were exact.
 pub(crate) fn recipe(settings: &Settings) -> Recipe {
@@ -38,20 +41,22 @@ impl Target for OnnxOptimum {
         let usage = "In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained(folder)";
         let mut plan = Plan::new(recipe(settings), usage);
         plan.rivals = ["decoder_model.onnx", "**/decoder*merged*.onnx"].map(String::from).into();
-        let ports = ["input_features", "last_hidden_state"];
-        let encoder = Graph::encoder(checkpoint, "encoder_model", ports, Dim::symbol("batch_size"))?;
-        plan.add(Onnx::new("encoder_model.onnx_data"), [encoder]);
+        plan.add(Onnx::new("encoder_model.onnx_data"), [encoder(checkpoint, "encoder_model")?]);
         if !settings.encoder_only {
-            let emitter = Onnx::new("decoder_model.onnx_data").merged("decoder_model_merged", "use_cache_branch");
-            plan.add(emitter, [decoder(checkpoint, false)?, decoder(checkpoint, true)?]);
+            let emitter = Onnx::new("decoder_model.onnx_data").merged("decoder_model_merged", SWITCH);
+            plan.add(emitter, [decoder(checkpoint, false, false)?, decoder(checkpoint, true, false)?]);
             plan.add_side_files(checkpoint)?;
         }
         Ok(plan)
     }
 }
 
+pub(crate) fn encoder(checkpoint: &Checkpoint, stem: &str) -> Result<Graph> {
+    Graph::encoder(checkpoint, stem, ["input_features", "last_hidden_state"], Dim::symbol("batch_size"))
+}
+
 /// The first call, which fills the caches, or with `has_past` each later one. optimum pairs the caches by their order.
-fn decoder(checkpoint: &Checkpoint, has_past: bool) -> Result<Graph> {
+pub(crate) fn decoder(checkpoint: &Checkpoint, has_past: bool, gives_attention: bool) -> Result<Graph> {
     let [batch, fresh, past] =
         ["batch_size", "decoder_sequence_length", "past_decoder_sequence_length"].map(Dim::symbol);
     let (name, past) = if has_past { ("decoder_with_past", past) } else { ("decoder", 0.into()) };
@@ -65,8 +70,15 @@ fn decoder(checkpoint: &Checkpoint, has_past: bool) -> Result<Graph> {
         signature.apply(Op::Range { start: past.clone(), length: fresh.clone(), dtype: DType::I64 }, &[])?;
     let mut run = Decoding::new(tokens, positions, audio);
     run.cache_length = Some(past + &fresh);
+    if let Some(sizes) = checkpoint.dimensions().decoder.filter(|_| gives_attention) {
+        run.alignment_heads =
+            (0..sizes.layers).flat_map(|layer| (0..sizes.heads).map(move |head| (layer, head))).collect();
+    }
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    for (layer, probabilities) in portable::cross_attentions(&mut signature)?.into_iter().enumerate() {
+        signature.output(&format!("cross_attentions.{layer}"), probabilities);
+    }
 
     let ports = |cache: &Cache| {
         let grows = cache.length.is_some();

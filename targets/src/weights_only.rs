@@ -53,7 +53,7 @@ pub(crate) fn check_window(consumer: &str, checkpoint: &Checkpoint, settings: &S
     }
     let positions = checkpoint.dimensions().encoder.positions;
     Ok((positions != WINDOW_POSITIONS).then(|| {
-        format!("this model's window has {positions} positions, and {consumer}'s transcribe feeds {WINDOW_POSITIONS}. Feed the model yourself")
+        format!("this model's window has {positions} positions, and {consumer} feeds up to {WINDOW_POSITIONS}. Longer speech fails or is lost")
     }))
 }
 
@@ -61,15 +61,6 @@ pub(crate) fn check_window(consumer: &str, checkpoint: &Checkpoint, settings: &S
 pub(crate) fn keyword_arguments(prompt: &Prompt) -> String {
     let language = prompt.language.as_ref().map(|code| format!(", language={}", Value::from(code.as_str())));
     language.into_iter().chain((prompt.task == Task::Translate).then(|| ", task=\"translate\"".into())).collect()
-}
-
-/// transformers' side files, and the generation config among them. Their warnings go to `plan`.
-pub(crate) fn side_files(checkpoint: &Checkpoint, plan: &mut Plan) -> Result<(Files, Value)> {
-    let mut aside = Plan::new(plan.recipe.clone(), "");
-    aside.add_side_files(checkpoint)?;
-    plan.warnings.append(&mut aside.warnings);
-    let generation = aside.files.get("generation_config.json").expect("it is a side file").to_vec()?;
-    Ok((aside.files, serde_json::from_slice(&generation).expect("wgc writes JSON")))
 }
 
 /// Has `write` add the files that record wgc's version and settings, which it gets as a JSON object.

@@ -1,22 +1,16 @@
 import functools
 import os
-import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
-from reference import ROOT, Reference, download
+from reference import ROOT, Reference, download, openai_name
 from runtimes.whisper_cpp import WhisperCpp
-
-OPENAI_NAMES = {
-    r"^model\.": "", r"\.layers\.": ".blocks.", "fc1": "mlp.0", "fc2": "mlp.2", "final_layer_norm": "mlp_ln",
-    "_layer_norm": "_ln", "self_attn": "attn", "encoder_attn": "cross_attn", "q_proj": "query", "k_proj": "key",
-    "v_proj": "value", "out_proj": "out", r"^encoder\.layer_norm": "encoder.ln_post", "layer_norm": "ln",
-    "embed_tokens": "token_embedding", r"embed_positions\.weight": "positional_embedding",
-}  # fmt: skip
 
 
 @pytest.fixture(scope="session")
@@ -67,14 +61,23 @@ def short_ref(tiny, clip):
 @pytest.fixture(scope="session")
 def bare_pt(ref, tmp_path_factory):
     """tiny as OpenAI ships it: float16, under its own names, with no side file."""
-    weights = {}
-    for name, weight in ref.model.model.state_dict().items():
-        for pattern, word in OPENAI_NAMES.items():
-            name = re.sub(pattern, word, name)
-        weights[name] = weight.half()
+    weights = {openai_name(name): weight.half() for name, weight in ref.model.model.state_dict().items()}
     path = tmp_path_factory.mktemp("bare") / "tiny.pt"
     torch.save({"model_state_dict": weights}, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def fine_tune(ref, tmp_path_factory):
+    """A lone file in which every weight has moved a little, the encoder's positions too, and its reference."""
+    folder, noise = tmp_path_factory.mktemp("tuned"), torch.Generator().manual_seed(0)
+    shutil.copytree(ref.folder, folder / "whole")
+    weights = ref.model.model.state_dict()
+    moved = {f"model.{name}": w * (1 + 0.02 * torch.randn(w.shape, generator=noise)) for name, w in weights.items()}
+    (folder / "lone").mkdir()
+    for path in (folder / "whole/model.safetensors", folder / "lone/tuned.safetensors"):
+        save_file(moved, path, {"format": "pt"})
+    return folder / "lone/tuned.safetensors", Reference(folder / "whole", ref.clip)
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,19 @@ POSITIONS_PER_SECOND = 50
 MAX_NEW_TOKENS = 96
 MIXED_TEXT = " Grüße, señor! It's 3.14  past… Привет, 世界。 مرحبا नमस्ते 🙂\nnaïve"
 
+OPENAI_NAMES = {
+    r"^model\.": "", r"\.layers\.": ".blocks.", "fc1": "mlp.0", "fc2": "mlp.2", "final_layer_norm": "mlp_ln",
+    "_layer_norm": "_ln", "self_attn": "attn", "encoder_attn": "cross_attn", "q_proj": "query", "k_proj": "key",
+    "v_proj": "value", "out_proj": "out", r"^encoder\.layer_norm": "encoder.ln_post", "layer_norm": "ln",
+    "embed_tokens": "token_embedding", r"embed_positions\.weight": "positional_embedding",
+}  # fmt: skip
+
+
+def openai_name(name: str) -> str:
+    for pattern, word in OPENAI_NAMES.items():
+        name = re.sub(pattern, word, name)
+    return name
+
 
 def download(repository: str = "openai/whisper-tiny") -> Path:
     return Path(snapshot_download(repository, allow_patterns=["*.json", "merges.txt", "model.safetensors"]))

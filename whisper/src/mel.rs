@@ -73,13 +73,18 @@ pub(crate) fn padded(builder: &mut Builder, mel: Value, frames: usize) -> Result
     let Some(missing) = length.fixed().filter(|&length| length < frames).map(|length| frames - length) else {
         return Ok(mel);
     };
-    // `spectrogram`'s two floors, after its shift and scale.
-    let loudest = builder.max_over(mel, &[2, 1])?;
-    let quietest = builder.binary_scalar(Binary::Sub, loudest, 2.0)?;
-    let mut silence = builder.binary_scalar(Binary::Max, quietest, -1.5)?;
+    let mut silence = silence_beside(builder, mel)?;
     for shape in [[mels.offset(), 1], [1, missing]] {
         let zeros = builder.constant(Constant::literal(DType::F32, &shape, vec![0.0; shape[0] * shape[1]])?);
         silence = builder.binary(Binary::Add, silence, zeros)?;
     }
     builder.concat(&[mel, silence], 2)
+}
+
+/// What [`spectrogram`] gives for silence in the same window as a spectrogram `[B, M, F]`, as `[B, 1, 1]`.
+pub fn silence_beside(builder: &mut Builder, mel: Value) -> Result<Value> {
+    // Its two floors, after its shift and scale.
+    let loudest = builder.max_over(mel, &[2, 1])?;
+    let quietest = builder.binary_scalar(Binary::Sub, loudest, 2.0)?;
+    builder.binary_scalar(Binary::Max, quietest, -1.5)
 }

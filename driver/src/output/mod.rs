@@ -21,7 +21,7 @@ use staging::Staging;
 /// Hears how many more bytes are done, on any thread. An error stops the work.
 pub type Progress<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
 
-/// A file or a bundle that lies directly in the output folder.
+/// A file or a bundle, which is replaced as one.
 #[allow(missing_docs)]
 pub struct Entry<'f> {
     pub name: &'f str,
@@ -33,7 +33,7 @@ pub struct Entry<'f> {
 pub fn entries(files: &Files) -> Vec<Entry<'_>> {
     let mut entries: Vec<Entry> = Vec::new();
     for (path, _) in files.iter() {
-        let name = path.split('/').next().unwrap_or(path);
+        let name = files.entry_of(path);
         let bytes = files.get(path).map_or(0, |contents| contents.len());
         match entries.iter_mut().find(|entry| entry.name == name) {
             Some(entry) => entry.bytes += bytes,

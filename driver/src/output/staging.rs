@@ -14,6 +14,8 @@ use super::Progress;
 use crate::{Error, Result};
 
 const WAIT: Duration = Duration::from_millis(20);
+/// Stands for `/` in the name of an entry that is staged for a subfolder.
+const WITHIN: &str = ".wgc-holds.";
 
 /// The sole right to write to an output folder. Dropping it removes all that is partial or was replaced.
 pub(super) struct Staging {
@@ -42,7 +44,9 @@ impl Staging {
 
     fn recover(&self) -> io::Result<()> {
         for name in names_in(&self.work.join("new")) {
-            let (place, old) = (self.folder.join(&name), self.work.join("old").join(&name));
+            let (place, old) =
+                (self.folder.join(name.to_string_lossy().replace(WITHIN, "/")), self.work.join("old").join(&name));
+            place.parent().into_iter().try_for_each(fs::create_dir_all)?;
             if place.symlink_metadata().is_ok() {
                 fs::rename(&place, old)?;
             }
@@ -67,10 +71,19 @@ impl Staging {
     pub(super) fn commit(self, names: &[&str]) -> Result<()> {
         let (new, old) = (self.work.join("new"), self.work.join("old"));
         [&old, &self.partial()].into_iter().try_for_each(fs::create_dir_all).map_err(Error::write(&self.folder))?;
+        let staged = |name: &str| name.replace('/', WITHIN);
+        for (name, (subfolder, _)) in names.iter().filter_map(|name| Some((name, name.rsplit_once('/')?))) {
+            let (partial, place) = (self.partial(), self.folder.join(subfolder));
+            fs::rename(partial.join(name), partial.join(staged(name)))
+                .and_then(|()| fs::create_dir_all(&place))
+                .map_err(Error::write(&place))?;
+            // It goes with the last of its entries.
+            _ = fs::remove_dir(partial.join(subfolder));
+        }
         // Graphs leave first and arrive last, so that none ever lies there without its own weights.
         let present = names.iter().filter(|name| self.folder.join(name).symlink_metadata().is_ok());
-        let vacate = present.map(|name| (self.folder.join(name), old.join(name), *name));
-        let arrive = names.iter().rev().map(|name| (new.join(name), self.folder.join(name), *name));
+        let vacate = present.map(|name| (self.folder.join(name), old.join(staged(name)), *name));
+        let arrive = names.iter().rev().map(|name| (new.join(staged(name)), self.folder.join(name), *name));
         let moves: Vec<_> = [(self.partial(), new.clone(), "")].into_iter().chain(vacate).chain(arrive).collect();
         for (done, (from, to, name)) in moves.iter().enumerate() {
             if let Err(error) = fs::rename(from, to) {

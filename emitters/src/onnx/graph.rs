@@ -2,44 +2,14 @@
 
 use std::collections::HashMap;
 
-use wgc_codecs::onnx::{self, Attribute, Entry, attribute_type, data_type};
+use wgc_codecs::onnx::{self, Attribute, attribute_type, data_type};
 use wgc_ir::{Constant, DType, Dim, Module, Port, Result, Value};
 
 use super::MICROSOFT;
+use super::weights::{Form, Weights};
+use crate::cannot_express;
 use crate::names::Names;
 use crate::reshape::find_symbol;
-use crate::{Contents, cannot_express};
-
-/// A page, as ONNX advises, so that a runtime can map each weight.
-const ALIGNMENT: u64 = 4096;
-
-/// The external data of one or more graphs.
-pub(super) struct Weights {
-    file: String,
-    pub(super) contents: Contents,
-    unsigned: HashMap<Constant, u64>,
-}
-
-impl Weights {
-    pub(super) fn new(file: &str) -> Self {
-        Self { file: file.into(), contents: Contents::default(), unsigned: HashMap::new() }
-    }
-
-    /// Stores signed codes as ONNX Runtime's kernels read them: unsigned, around the middle of their range.
-    fn store_unsigned(&mut self, codes: &Constant) -> u64 {
-        let encode: fn(&[f32], &mut [u8]) = match codes.dtype() {
-            DType::I4 => |codes, bytes| {
-                let pairs = bytes.iter_mut().zip(codes.as_chunks().0);
-                pairs.for_each(|(byte, [low, high])| *byte = (low + 8.0 + (high + 8.0) * 16.0) as u8);
-            },
-            _ => |codes, bytes| bytes.iter_mut().zip(codes).for_each(|(byte, code)| *byte = (code + 128.0) as u8),
-        };
-        *self.unsigned.entry(codes.clone()).or_insert_with(|| {
-            self.contents.align(ALIGNMENT);
-            self.contents.push_encoded(codes, codes.byte_len() / codes.row_count(), encode)
-        })
-    }
-}
 
 pub(super) struct GraphWriter<'a> {
     pub(super) module: &'a Module,
@@ -138,8 +108,7 @@ impl<'a> GraphWriter<'a> {
         }
         let mut tensor = self.tensor(element_type(constant.dtype())?, constant.shape());
         if constant.origin().is_some() {
-            let offset = self.weights.contents.store(constant, ALIGNMENT);
-            self.place_outside(&mut tensor, offset, constant.byte_len());
+            self.weights.place(&mut tensor, constant, Form::Plain);
         } else {
             tensor.raw_data = constant.to_bytes()?.into();
         }
@@ -150,22 +119,13 @@ impl<'a> GraphWriter<'a> {
     /// Signed codes, as unsigned bytes in this shape.
     pub(super) fn unsigned_initializer(&mut self, codes: &Constant, shape: &[usize]) -> String {
         let mut tensor = self.tensor(data_type::UINT8, shape);
-        let offset = self.weights.store_unsigned(codes);
-        self.place_outside(&mut tensor, offset, codes.byte_len());
+        self.weights.place(&mut tensor, codes, Form::Unsigned);
         self.graph.initializer.push_mut(tensor).name.clone()
     }
 
     fn tensor(&mut self, data_type: i32, shape: &[usize]) -> onnx::Tensor {
         let dims = shape.iter().map(|&length| length as i64).collect();
         onnx::Tensor { name: self.fresh_name("constant"), data_type, dims, ..Default::default() }
-    }
-
-    fn place_outside(&self, tensor: &mut onnx::Tensor, offset: u64, length: usize) {
-        // MIGraphX reads these by position, not by key.
-        let entries =
-            [("location", self.weights.file.clone()), ("offset", offset.to_string()), ("length", length.to_string())];
-        tensor.external_data = entries.map(|(key, value)| Entry { key: key.into(), value }).into();
-        tensor.data_location = onnx::EXTERNAL;
     }
 
     pub(super) fn integers(&mut self, shape: &[usize], values: impl IntoIterator<Item = i64>) -> Result<String> {

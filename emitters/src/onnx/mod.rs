@@ -4,37 +4,56 @@ mod graph;
 mod merged;
 mod ops;
 mod quantized;
+mod weights;
 
 use prost::Message;
 use wgc_codecs::onnx::{Entry, Graph, Model, OperatorSet};
 use wgc_ir::{Encoding, Module, Node, Op, Result};
 
 use crate::{Emitter, Files, Unit, cannot_express, is_basic};
-use graph::{GraphWriter, Weights};
+use graph::GraphWriter;
+use weights::Weights;
 
 const IR_VERSION: i64 = 8;
 const OPSET: i64 = 17;
 /// The domain of ONNX Runtime's own ops.
 const MICROSOFT: &str = "com.microsoft";
 
-/// Writes `STEM.onnx` for each module, and one file of weights that they share.
+/// Writes `STEM.onnx` for each module.
 pub struct Onnx {
-    weights_file: String,
-    /// The stem of the model that holds two modules, and the input that picks one.
-    merged: Option<(String, String)>,
+    weights_file: Option<String>,
+    merged: Option<Merged>,
+}
+
+/// A model that holds two modules.
+struct Merged {
+    stem: String,
+    /// The input that picks one.
+    switch: String,
+    is_alone: bool,
 }
 
 impl Onnx {
-    /// An emitter whose external weights go to a file of this name.
+    /// An emitter whose modules share their external weights, in a file of this name beside them.
     pub fn new(weights_file: &str) -> Self {
-        Self { weights_file: weights_file.into(), merged: None }
+        Self { weights_file: Some(weights_file.into()), merged: None }
+    }
+
+    /// An emitter that puts the weights inside each model's file, which cannot be larger than 2 GB.
+    pub fn embedded() -> Self {
+        Self { weights_file: None, merged: None }
     }
 
     /// Given two modules, also writes `STEM.onnx`: it runs the first if its input `switch` is false, and else the second.
     ///
     /// It has the ports of both. An output that the running module lacks is empty.
     pub fn merged(self, stem: &str, switch: &str) -> Self {
-        Self { merged: Some((stem.into(), switch.into())), ..self }
+        Self { merged: Some(Merged { stem: stem.into(), switch: switch.into(), is_alone: false }), ..self }
+    }
+
+    /// Like [`merged`](Self::merged), but the two modules get no files of their own.
+    pub fn only_merged(self, stem: &str, switch: &str) -> Self {
+        Self { merged: Some(Merged { stem: stem.into(), switch: switch.into(), is_alone: true }), ..self }
     }
 }
 
@@ -50,35 +69,44 @@ impl Emitter for Onnx {
     }
 
     fn emit(&self, units: &[Unit], metadata: &[(String, String)], files: &mut Files) -> Result<()> {
-        let mut weights = Weights::new(&self.weights_file);
-        let graphs = units.iter().map(|unit| GraphWriter::new(&unit.module, &mut weights).write());
-        let graphs = graphs.collect::<Result<Vec<_>>>()?;
-        for (unit, graph) in units.iter().zip(&graphs) {
-            files.add(&format!("{}.onnx", unit.stem), model(graph.clone(), metadata));
+        let (mut weights, mut models) = (Weights::new(self.weights_file.as_deref().unwrap_or_default()), Vec::new());
+        for unit in units {
+            models.push((&unit.stem, GraphWriter::new(&unit.module, &mut weights).write()?));
         }
-        if let Some((stem, switch)) = &self.merged {
-            let both = graphs.try_into().map_err(|_| cannot_express("ONNX", "other than two modules in one model"))?;
-            files.add(&format!("{stem}.onnx"), model(merged::either(stem, switch, both), metadata));
+        if let Some(Merged { stem, switch, is_alone }) = &self.merged {
+            let [(_, first), (_, second)] = &models[..] else {
+                return Err(cannot_express("ONNX", "other than two modules in one model"));
+            };
+            let both = merged::either(stem, switch, [first.clone(), second.clone()]);
+            models.retain(|_| !is_alone);
+            models.push((stem, both));
         }
-        files.add(&self.weights_file, weights.contents);
+        for (stem, graph) in models {
+            let model = model(graph, metadata);
+            let contents =
+                if self.weights_file.is_some() { model.encode_to_vec().into() } else { weights.embed(model)? };
+            files.add(&format!("{stem}.onnx"), contents);
+        }
+        if let Some(file) = &self.weights_file {
+            files.add(file, weights.contents);
+        }
         Ok(())
     }
 }
 
-fn model(graph: Graph, metadata: &[(String, String)]) -> Vec<u8> {
+fn model(graph: Graph, metadata: &[(String, String)]) -> Model {
     let mut opset_import = vec![OperatorSet { domain: String::new(), version: OPSET }];
     if needs_onnx_runtime(&graph) {
         opset_import.push(OperatorSet { domain: MICROSOFT.into(), version: 1 });
     }
-    let model = Model {
+    Model {
         ir_version: IR_VERSION,
         producer_name: "wgc".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: Some(graph),
         opset_import,
         metadata_props: metadata.iter().cloned().map(|(key, value)| Entry { key, value }).collect(),
-    };
-    model.encode_to_vec()
+    }
 }
 
 fn needs_onnx_runtime(graph: &Graph) -> bool {

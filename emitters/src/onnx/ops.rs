@@ -10,12 +10,13 @@ impl GraphWriter<'_> {
     pub(super) fn translate(&mut self, node: &Node) -> Result<Vec<String>> {
         match (&node.op, node.call()) {
             (Op::Constant(_) | Op::Dequantize(Encoding::Grouped), _) => return Ok(Vec::new()),
+            (Op::Cast(_), _) if self.signed(node.result()).is_some() => return Ok(Vec::new()),
             (Op::Round { .. }, Call::Unary { x }) => return Ok(vec![self.name_of(x)?]),
             (_, Call::Linear { x, weight, bias }) if let Some(signed) = self.signed(weight) => {
                 return Ok(vec![self.signed_linear(x, &signed, bias)?]);
             }
             (_, Call::Gather { table, indices }) if let Some(signed) = self.signed(table) => {
-                return Ok(vec![self.signed_rows(&signed, indices)?]);
+                return Ok(vec![self.signed_rows(table, &signed, indices)?]);
             }
             (_, Call::Linear { x, weight, bias }) => return Ok(vec![self.linear(node, x, weight, bias)?]),
             (_, Call::Dequantize { codes, floats, zero_points: Some(zero_points) }) => {

@@ -6,10 +6,9 @@ use std::ops::Range;
 use wgc_ir::{Call, Constant, DType, Derivation, Encoding, Node, Op, Result, Value};
 
 use super::graph::{GraphWriter, int, ints};
+use super::weights::MIDDLE;
 use crate::cannot_express;
 
-/// The code that stands for zero in a byte.
-const MIDDLE: f32 = 128.0;
 /// The `accuracy_level` at which `MatMulNBits` rounds each block of its input to 8 bits.
 const INTEGER_ARITHMETIC: usize = 4;
 
@@ -38,7 +37,11 @@ impl Derivation for Repeated {
 
 impl GraphWriter<'_> {
     pub(super) fn signed(&self, weight: Value) -> Option<Signed> {
-        let node = self.module.producer(weight).filter(|node| node.op == Op::Dequantize(Encoding::Grouped))?;
+        let node = self.module.producer(weight)?;
+        if let (&Op::Cast(dtype), Call::Unary { x }) = (&node.op, node.call()) {
+            return self.signed(x).map(|Signed { codes, scales }| Signed { codes, scales: scales.cast(dtype) });
+        }
+        let node = Some(node).filter(|node| node.op == Op::Dequantize(Encoding::Grouped))?;
         let Call::Dequantize { codes, floats, .. } = node.call() else { return None };
         let stored = |part| self.module.as_constant(part).cloned();
         Some(Signed { codes: stored(codes)?, scales: stored(floats)? })
@@ -122,16 +125,30 @@ impl GraphWriter<'_> {
         Ok(self.rounded.entry(x).or_insert(rounded).clone())
     }
 
-    /// Decodes only the rows that are looked up.
-    pub(super) fn signed_rows(&mut self, Signed { codes, scales }: &Signed, indices: Value) -> Result<String> {
+    /// Decodes only the rows that are looked up, from the same bytes as any product with the table reads.
+    pub(super) fn signed_rows(
+        &mut self,
+        table: Value,
+        Signed { codes, scales }: &Signed,
+        indices: Value,
+    ) -> Result<String> {
         if codes.dtype() != DType::I8 || scales.row_len() != 1 {
             return Err(cannot_express("ONNX", "a table in groups"));
         }
+        let rounds_whole_rows = |node: &Node| {
+            matches!(node.call(), Call::Linear { x, weight, .. }
+                if weight == table && self.module.producer(x).is_some_and(|node| node.op == Op::Round { block: None }))
+        };
+        let is_signed = self.module.nodes().iter().any(rounds_whole_rows);
         let (indices, dtype) = (self.name_of(indices)?, scales.dtype());
-        let [rows, scales] = [self.unsigned_initializer(codes, codes.shape()), self.initializer(scales)?]
-            .map(|table| self.node("Gather", &[table, indices.clone()], []));
-        let rows = [self.cast(rows, DType::U8, dtype)?, self.initializer(&Constant::scalar(MIDDLE, dtype))?];
-        let levels = self.node("Sub", &rows, []);
+        let stored = if is_signed { self.initializer(codes)? } else { self.unsigned_initializer(codes, codes.shape()) };
+        let [rows, scales] =
+            [stored, self.initializer(scales)?].map(|table| self.node("Gather", &[table, indices.clone()], []));
+        let mut levels = self.cast(rows, DType::U8, dtype)?;
+        if !is_signed {
+            let inputs = [levels, self.initializer(&Constant::scalar(MIDDLE, dtype))?];
+            levels = self.node("Sub", &inputs, []);
+        }
         Ok(self.node("Mul", &[levels, scales], []))
     }
 

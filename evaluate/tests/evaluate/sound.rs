@@ -14,7 +14,10 @@ fn every_target_gives_the_references_words_with_every_output_compared() {
         let (accuracy, consumer) = (verification.accuracy.unwrap(), target.consumer());
         assert!(accuracy.steps >= 6 && accuracy.flips == 0.0 && accuracy.kl < 1e-5, "{consumer}: {accuracy:?}");
         assert!(
-            verification.graphs.iter().all(|graph| graph.name == "cross_kv" || graph.outputs.len() == 1),
+            verification
+                .graphs
+                .iter()
+                .all(|graph| ["cross_kv", "encoder_kv"].contains(&&*graph.name) || graph.outputs.len() == 1),
             "{consumer}"
         );
         assert_eq!((verification.faults, verification.warnings), (vec![], vec![]), "{consumer}");

@@ -16,12 +16,18 @@ const HIDDEN: f64 = -1e3;
 
 pub(super) struct Attention<'a> {
     pub(super) query: Layer<'a>,
-    pub(super) key: Layer<'a>,
-    pub(super) value: Layer<'a>,
+    pub(super) memory: Memory<'a>,
     pub(super) heads: usize,
     /// The scale over Whisper's own. It is not 1 when some of the scale has been folded into the queries' weights.
     pub(super) query_factor: Option<f32>,
     pub(super) masks: Vec<&'a str>,
+}
+
+pub(super) enum Memory<'a> {
+    /// The layers that make the keys and the values.
+    Projected([Layer<'a>; 2]),
+    /// sherpa-onnx's encoder makes them, for this layer of the decoder.
+    Given(usize),
 }
 
 /// What happens to a value on its way from a projection to a product, or from there to the softmax.
@@ -48,8 +54,11 @@ impl<'a> Graph<'a> {
         let (mut scaled, mut plain) = (Detours::default(), Detours::default());
         let product = self.expect(self.scores(softmax.operand(0), &mut scaled), "MatMul", "queries times keys")?;
         let query = self.projection(product.operand(0), &mut scaled)?;
-        let key = self.projection(product.operand(1), &mut scaled)?;
-        let value = self.projection(mix.operand(1), &mut plain)?;
+        let (key, value) = (self.unscaled(product.operand(1), &mut scaled), self.unscaled(mix.operand(1), &mut plain));
+        let memory = match self.given(key, "n_layer_cross_k").zip(self.given(value, "n_layer_cross_v")) {
+            Some((layer, same)) if layer == same => Memory::Given(layer),
+            _ => Memory::Projected([self.projection(key, &mut scaled)?, self.projection(value, &mut plain)?]),
+        };
 
         let unclear = |what| self.unexpected(self.source(mix.operand(0)), &format!("attention with {what}"));
         // The scores are [batch, head, query, key], or have the first two axes merged.
@@ -67,7 +76,7 @@ impl<'a> Graph<'a> {
         let scale = scaled.factors.iter().map(factor).product::<Option<f64>>().filter(|scale| scale.is_normal());
         let excess = scale.ok_or_else(|| unclear("a fixed scale"))? * (widths.head as f64).sqrt();
         let query_factor = (!pattern::is_near(excess, 1.0)).then_some(excess as f32);
-        Ok(Attention { query, key, value, heads, query_factor, masks: scaled.masks })
+        Ok(Attention { query, memory, heads, query_factor, masks: scaled.masks })
     }
 
     fn expect(&self, value: &'a str, op_type: &str, expected: &str) -> Walk<&'a Node> {
@@ -118,8 +127,21 @@ impl<'a> Graph<'a> {
         value
     }
 
+    /// Which step of the input of this name `value` is.
+    fn given(&self, value: &'a str, input: &str) -> Option<usize> {
+        let step =
+            self.made_by(value, "Gather").filter(|node| node.operand(0) == input && node.integer("axis", 0) == 0)?;
+        self.input(input).and(self.number(step.operand(1))).map(|index| index as usize)
+    }
+
     fn projection(&self, value: &'a str, detours: &mut Detours<'a>) -> Walk<Layer<'a>> {
-        let value = self.unscaled(value, detours);
+        let mut value = self.unscaled(value, detours);
+        // sherpa-onnx's decoder writes the fresh rows into its cache, and has no branch without one.
+        if let Some(write) =
+            self.made_by(value, "ScatterND").filter(|_| self.input("in_n_layer_self_k_cache").is_some())
+        {
+            value = self.skip(write.operand(2), |node| node.is_layout() || node.is("Expand"));
+        }
         let is_input = |value: &'a str| self.input(self.source(value)).is_some();
         let reads_cache = |node: &'a Node| {
             node.is_any(&["Concat", "ScatterND", "Where"]) && node.input.iter().any(|operand| is_input(operand))

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use wgc_codecs::onnx::{self, Attribute, Node, Tensor, ValueInfo, data_type};
 
+use super::quantized::{Coding, Unquantized};
 use super::store::Store;
 use crate::error::Error;
 
@@ -30,17 +31,19 @@ pub(super) type Walk<T> = Result<T, Fault>;
 pub(super) struct Graph<'a> {
     pub(super) store: Store<'a>,
     pub(super) output: &'a str,
+    pub(super) second_output: &'a str,
     inputs: HashMap<&'a str, &'a ValueInfo>,
     producers: HashMap<&'a str, &'a Node>,
     tensors: HashMap<&'a str, &'a Tensor>,
+    codings: HashMap<&'a str, &'a Coding>,
     steps: Cell<usize>,
 }
 
 impl<'a> Graph<'a> {
     pub(super) fn new(store: Store<'a>, main: &'a onnx::Graph) -> Self {
         let inputs = main.input.iter().map(|input| (input.name.as_str(), input)).collect();
-        let (producers, tensors, steps) = Default::default();
-        let mut graph = Self { store, output: "", inputs, producers, tensors, steps };
+        let (producers, tensors, codings, steps) = Default::default();
+        let mut graph = Self { store, output: "", second_output: "", inputs, producers, tensors, codings, steps };
         graph.add(main);
         // A merged decoder is one `If`, and only its branch without a cache uses every weight.
         let merged = graph.producer(graph.output).filter(|node| node.is("If"));
@@ -51,7 +54,8 @@ impl<'a> Graph<'a> {
     }
 
     fn add(&mut self, graph: &'a onnx::Graph) {
-        self.output = graph.output.first().map_or("", |output| &output.name);
+        [self.output, self.second_output] =
+            [0, 1].map(|index| graph.output.get(index).map_or("", |output| &output.name));
         self.tensors.extend(graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)));
         for node in &graph.node {
             let literal = node.attribute("value").and_then(|value| value.t.as_deref()).filter(|_| node.is("Constant"));
@@ -62,6 +66,17 @@ impl<'a> Graph<'a> {
                 }
             }
         }
+    }
+
+    /// From here on, the graph is walked as if it had never been quantized.
+    pub(super) fn adopt(&mut self, plain: &'a Unquantized) {
+        self.producers
+            .extend(plain.nodes.iter().flat_map(|node| node.output.iter().map(move |output| (output.as_str(), node))));
+        self.codings = plain.codings.iter().map(|(name, coding)| (name.as_str(), coding)).collect();
+    }
+
+    pub(super) fn coding(&self, tensor: &str) -> Option<&'a Coding> {
+        self.codings.get(tensor).copied()
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = &'a Node> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use wgc_ir::{Constant, DType, Leaf, LeafError};
 
-use super::attention::Attention;
+use super::attention::{Attention, Memory};
 use super::graph::{Fault, Graph, NodeExt, Walk};
 use super::layers::Layer;
 use super::store::Weight;
@@ -38,7 +38,11 @@ struct Stack<'a> {
 pub(super) fn recover(graph: &Graph) -> Walk<Contents> {
     let mut recovery =
         Recovery { graph, contents: Contents::new("onnx", &graph.store.file.path), masks: HashSet::new() };
-    let logits = graph.linear(graph.output);
+    if let Some(layers) = graph.stacked_keys_and_values() {
+        recovery.encoder_with_memory(&layers)?;
+        return recovery.finish();
+    }
+    let logits = graph.linear(graph.output).or_else(|| graph.transposed_linear(graph.output));
     // The graph of the cross-attention's keys and values is nothing but their projections.
     if logits.as_ref().is_some_and(|layer| graph.input(layer.input).is_some()) {
         return Err(Fault::Cached);
@@ -51,15 +55,21 @@ pub(super) fn recover(graph: &Graph) -> Walk<Contents> {
         _ if is_decoder => recovery.decoder(&stack, logits)?,
         _ => recovery.encoder(&stack)?,
     }
-    // Without a budget every value looks like an input, which some checks take for a pass.
-    if !graph.spend(0) {
-        return Err(graph.unexpected(graph.output, "a graph of ordinary size"));
-    }
-    recovery.contents.provenance.weight_files.extend(graph.store.external_files());
-    Ok(recovery.contents)
+    recovery.finish()
 }
 
 impl<'a> Graph<'a> {
+    /// For each layer of the decoder, the projections that sherpa-onnx's encoder ends in.
+    fn stacked_keys_and_values(&self) -> Option<Vec<[Layer<'a>; 2]>> {
+        let [keys, values] = [self.output, self.second_output].map(|output| {
+            let stack = self.made_by(output, "Concat").filter(|node| node.integer("axis", 0) == 0)?;
+            stack.input.iter().map(|layer| self.linear(layer)).collect::<Option<Vec<_>>>()
+        });
+        let (keys, values) =
+            keys.zip(values).filter(|(keys, values)| keys.len() == values.len() && !keys.is_empty())?;
+        Some(keys.into_iter().zip(values).map(Into::into).collect())
+    }
+
     fn stack(&self, output: &'a str) -> Walk<Stack<'a>> {
         let (norm, mut steps) = (self.norm(output)?, Vec::new());
         let mut stream = norm.input;
@@ -88,9 +98,11 @@ impl<'a> Graph<'a> {
         }
         let attention = self.attention(output.input)?;
         let norm = self.norm(attention.query.input)?;
-        let inner = match [&attention.query, &attention.key, &attention.value].map(|layer| layer.input) {
-            [_, keys, values] if keys != values => return Err(self.unexpected(values, "the input of the keys")),
-            [queries, keys, _] if queries == keys => Inner::SelfAttention(attention),
+        let inner = match &attention.memory {
+            Memory::Projected([keys, values]) if keys.input != values.input => {
+                return Err(self.unexpected(values.input, "the input of the keys"));
+            }
+            Memory::Projected([keys, _]) if keys.input == attention.query.input => Inner::SelfAttention(attention),
             _ => Inner::CrossAttention(attention),
         };
         Ok(Step { norm, inner, output })
@@ -130,6 +142,26 @@ struct Recovery<'g, 'a> {
 }
 
 impl<'a> Recovery<'_, 'a> {
+    fn finish(mut self) -> Walk<Contents> {
+        // Without a budget every value looks like an input, which some checks take for a pass.
+        if !self.graph.spend(0) {
+            return Err(self.graph.unexpected(self.graph.output, "a graph of ordinary size"));
+        }
+        self.contents.provenance.weight_files.extend(self.graph.store.external_files());
+        Ok(self.contents)
+    }
+
+    fn encoder_with_memory(&mut self, layers: &[[Layer<'a>; 2]]) -> Walk<()> {
+        let audio = layers[0][0].input;
+        if let Some(other) = layers.as_flattened().iter().find(|layer| layer.input != audio) {
+            return Err(self.graph.unexpected(other.input, "the encoder's output"));
+        }
+        for (index, memory) in layers.iter().enumerate() {
+            self.memory(&format!("decoder.layers.{index}.encoder_attn"), memory)?;
+        }
+        self.encoder(&self.graph.stack(audio)?)
+    }
+
     fn encoder(&mut self, stack: &Stack<'a>) -> Walk<()> {
         let graph = self.graph;
         let sum = graph.made_by(stack.stem, "Add").into_iter().flat_map(NodeExt::either_order);
@@ -183,8 +215,12 @@ impl<'a> Recovery<'_, 'a> {
             if own.masks.is_empty() && !is_one_token {
                 return Err(graph.unexpected(attend.output.input, "attention with a causal mask"));
             }
-            if *audio.get_or_insert(cross.key.input) != cross.key.input {
-                return Err(graph.unexpected(cross.key.input, "the encoder's output"));
+            let hears_the_audio = match &cross.memory {
+                Memory::Projected([key, _]) => *audio.get_or_insert(key.input) == key.input,
+                Memory::Given(layer) => *layer == index,
+            };
+            if !hears_the_audio {
+                return Err(graph.unexpected(listen.output.input, "attention to the encoder's output"));
             }
             self.attention(&format!("{prefix}.self_attn"), attend, own, &mut heads, true)?;
             self.attention(&format!("{prefix}.encoder_attn"), listen, cross, &mut heads, false)?;
@@ -218,10 +254,16 @@ impl<'a> Recovery<'_, 'a> {
         }
         self.layer(&format!("{prefix}_layer_norm"), &step.norm, None)?;
         self.layer(&format!("{prefix}.q_proj"), &attention.query, attention.query_factor)?;
-        // A bias on the keys cancels in the softmax.
-        self.put(&format!("{prefix}.k_proj.weight"), self.graph.entry(&attention.key.weight)?)?;
-        self.layer(&format!("{prefix}.v_proj"), &attention.value, None)?;
+        if let Memory::Projected(memory) = &attention.memory {
+            self.memory(prefix, memory)?;
+        }
         self.layer(&format!("{prefix}.out_proj"), &step.output, None)
+    }
+
+    fn memory(&mut self, prefix: &str, [key, value]: &[Layer<'a>; 2]) -> Walk<()> {
+        // A bias on the keys cancels in the softmax.
+        self.put(&format!("{prefix}.k_proj.weight"), self.graph.entry(&key.weight)?)?;
+        self.layer(&format!("{prefix}.v_proj"), value, None)
     }
 
     fn mlp(&mut self, prefix: &str, step: &Step<'a>) -> Walk<()> {

@@ -47,6 +47,12 @@ impl<'a> Graph<'a> {
         Some(Layer { input: self.source(node.operand(0)), weight, bias: self.one_bias(node, added)? })
     }
 
+    /// `(W · xᵀ)ᵀ`, as sherpa-onnx's export spells its logits.
+    pub(super) fn transposed_linear(&self, value: &'a str) -> Option<Layer<'a>> {
+        let product = self.made_by(value, "MatMul")?;
+        Some(Layer { input: self.source(product.operand(1)), weight: self.weight(product.operand(0), 2)?, bias: None })
+    }
+
     pub(super) fn expect_linear(&self, value: &'a str) -> Walk<Layer<'a>> {
         self.linear(value).ok_or_else(|| self.unexpected(self.biased(value).0, "a linear layer"))
     }

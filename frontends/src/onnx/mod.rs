@@ -8,6 +8,7 @@ mod graph;
 mod halves;
 mod layers;
 mod pattern;
+mod quantized;
 mod skeleton;
 mod store;
 mod tensors;
@@ -22,11 +23,10 @@ use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::paths::{self, file_name, file_names};
 use crate::sniff::{self, Format};
-use crate::stored::Encoding;
 use crate::strided::Views;
 
-/// Parts of the names of operators that compute with quantized weights.
-const QUANTIZED_OPS: [&str; 5] = ["Integer", "uantize", "QLinear", "NBits", "Bnb4"];
+/// How the names of one export's variants end.
+const VARIANTS: [&str; 7] = ["_quantized", "_int8", "_uint8", ".int8", "_fp16", "_q4f16", "_q4"];
 /// What the files of one export differ by.
 const ROLE_WORDS: [&str; 8] = ["encoder", "decoder", "_with_past", "_merged", "_model", "cross_kv", "_step", ".onnx"];
 
@@ -98,8 +98,8 @@ impl Set {
         anchor: Option<&Path>,
     ) -> Result<Option<Contents>> {
         let rank = |part: &Contents| {
-            let is_f32 = part.tensors.values().flatten().all(|stored| stored.encoding == Encoding::F32);
-            (anchor == Some(&part.path), anchor.is_some_and(|anchor| family(anchor) == family(&part.path)), is_f32)
+            let bits = part.tensors.values().flatten().map(|stored| stored.encoding.byte_len(8)).min();
+            (anchor == Some(&part.path), anchor.is_some_and(|anchor| family(anchor) == family(&part.path)), bits)
         };
         let Some(best) = self.parts.iter().filter(|part| wanted(part)).map(rank).max() else { return Ok(None) };
         // When an export's own file is unusable, another export's is no substitute.
@@ -113,9 +113,9 @@ impl Set {
         // Variants of one export, such as `encoder_model_optimized.onnx`, add to its name.
         chosen.sort_by_cached_key(|part| family(&part.path).len());
         let plain = family(&chosen[0].path);
-        let is_variant = |name: String| {
-            name.strip_prefix(&plain).is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
-        };
+        let plain = VARIANTS.iter().find_map(|ending| plain.strip_suffix(ending)).unwrap_or(&plain);
+        let is_variant =
+            |name: String| name.strip_prefix(plain).is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']));
         if !chosen.iter().all(|part| is_variant(family(&part.path))) {
             let names = file_names(chosen.iter().map(|part| &part.path));
             let reason =
@@ -156,15 +156,17 @@ fn read_file(path: &Path, views: &Arc<Views>) -> Walk<Contents> {
     sniff::format(&file)?;
     let model = skeleton::read(&file)?;
     let main = model.graph.as_ref().ok_or_else(|| file.damaged("is truncated: it has no graph"))?;
-    let graph = Graph::new(Store::new(file, views), main);
-    if graph.nodes().any(|node| QUANTIZED_OPS.iter().any(|part| node.op_type.contains(part))) {
-        let reason = "is a quantized ONNX model, whose exact weights are lost. Give the float export or the checkpoint";
-        return Err(Error::unsupported(path, reason).into());
-    }
-    // Its encoder, which is the file that says so, also holds the first layers of its decoder.
-    if model.metadata_props.iter().any(|entry| entry.key == "sot_sequence") {
-        return Err(Error::unsupported(path, sniff::other_runtime("a sherpa-onnx model")).into());
-    }
+    let plain;
+    let mut graph = Graph::new(Store::new(file, views), main);
+    plain = graph.unquantized()?;
+    graph.adopt(&plain);
     external::check(graph.tensors()).map_err(|cause| Error::damaged(path, cause))?;
-    halves::recover(&graph)
+    let mut contents = halves::recover(&graph)?;
+    // sherpa-onnx lists them as `layer:head`.
+    if let Some(entry) = model.metadata_props.iter().find(|entry| entry.key == "alignment_heads") {
+        let pair = |pair: &str| pair.split(':').map(|number| number.parse::<u32>().ok()).collect::<Option<Vec<_>>>();
+        let heads = entry.value.split(',').map(pair).collect::<Option<Vec<_>>>();
+        contents.provenance.generation.extend(heads.map(|heads| (entry.key.clone(), heads.into())));
+    }
+    Ok(contents)
 }

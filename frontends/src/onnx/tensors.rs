@@ -1,9 +1,10 @@
 //! The constants of a graph: weights, which stay in their files, and the small numbers that steer it.
 
 use half::{bf16, f16};
-use wgc_codecs::onnx::data_type;
+use wgc_codecs::onnx::{Tensor, data_type};
 
 use super::graph::{Graph, NodeExt, Walk};
+use super::quantized::Layout;
 use super::store::{Weight, shape};
 use crate::stored::{Encoding, Entry, Run, unread_type};
 use crate::strided::{Axis, row_major};
@@ -15,7 +16,12 @@ impl<'a> Graph<'a> {
         while let Some(node) = self.producer(value).filter(|node| node.is_layout()) {
             value = nodes.push_mut(node).operand(0);
         }
-        let mut axes = row_major(&shape(self.tensor(value)?)?);
+        let mut axes = match self.coding(value).map(|coding| coding.layout) {
+            Some(Layout::Blocks { shape, .. }) if self.tensor(value)?.data_type == data_type::UINT8 => {
+                row_major(&shape)
+            }
+            _ => row_major(&shape(self.tensor(value)?)?),
+        };
         let long = |axes: &[Axis]| axes.iter().filter(|axis| axis.len != 1).copied().collect::<Vec<_>>();
         // However a vector is arranged, its numbers keep their order.
         if long(&axes).len() > 1 {
@@ -40,20 +46,27 @@ impl<'a> Graph<'a> {
             return Ok(entry.clone());
         }
         let tensor = self.tensor(weight.name).ok_or_else(|| self.unexpected(weight.name, "a weight"))?;
-        let encoding = match tensor.data_type {
-            data_type::FLOAT => Encoding::F32,
-            data_type::FLOAT16 => Encoding::F16,
-            data_type::BFLOAT16 => Encoding::Bf16,
-            other => return Ok(Err(unread_type(format_args!("of ONNX's type {other}")))),
+        let entry = match tensor.data_type {
+            data_type::FLOAT => self.view(tensor, weight, Encoding::F32)?,
+            data_type::FLOAT16 => self.view(tensor, weight, Encoding::F16)?,
+            data_type::BFLOAT16 => self.view(tensor, weight, Encoding::Bf16)?,
+            data_type::UINT8 | data_type::INT8 if let Some(coding) = self.coding(weight.name) => {
+                self.decoded(tensor, weight, coding)?
+            }
+            other => Err(unread_type(format_args!("of ONNX's type {other}"))),
         };
-        let entry = match self.store.locate(tensor, encoding.byte_len(1))? {
+        self.store.entries.borrow_mut().insert(weight.clone(), entry.clone());
+        Ok(entry)
+    }
+
+    /// A tensor's elements, which take whole bytes, as `weight` sees them.
+    pub(super) fn view(&self, tensor: &'a Tensor, weight: &Weight<'a>, encoding: Encoding) -> Walk<Entry> {
+        Ok(match self.store.locate(tensor, encoding.byte_len(1))? {
             Some((file, offset)) => {
                 self.store.views.tensor(Run { file, offset, encoding }, weight.name, &weight.axes)?
             }
             None => Err("it is stored as a list of integers, not as raw data".into()),
-        };
-        self.store.entries.borrow_mut().insert(weight.clone(), entry.clone());
-        Ok(entry)
+        })
     }
 
     /// The values of a constant of at most `most` elements.
@@ -102,6 +115,8 @@ fn decoder(data_type: i32) -> Option<(usize, Decode)> {
         data_type::BFLOAT16 => (2, |bits| bf16::from_bits(bits as u16).into()),
         data_type::INT64 => (8, |bits| bits as i64 as f64),
         data_type::INT32 => (4, |bits| (bits as i32).into()),
+        data_type::UINT8 => (1, |bits| (bits as u8).into()),
+        data_type::INT8 => (1, |bits| (bits as i8).into()),
         _ => return None,
     })
 }

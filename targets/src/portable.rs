@@ -1,0 +1,64 @@
+//! ONNX for browsers and phones: small files that stand alone, and only ops that every build of ONNX Runtime runs fast.
+
+use wgc_api::emit::{Emitter, Files, Onnx, Unit};
+use wgc_api::ir::{self, Builder, Encoding, Module, Node, Op, Value, shape};
+use wgc_api::{Graph, Mode, Precision, Recipe, Settings};
+
+use crate::optimum;
+
+/// A little under protobuf's limit, to leave room for the graph.
+const MAX_EMBEDDED_BYTES: f64 = 2e9;
+/// What a weight takes at most in any mode, on average over a large model.
+pub(crate) const QUANTIZED_BYTES: f64 = 1.5;
+
+/// Users of these runtimes expect 8 bits to compute in integers.
+pub(crate) fn mode(name: &str) -> Option<Mode> {
+    let mut integers = Mode::W8A8;
+    integers.name = "int8";
+    if name == integers.name { Some(integers) } else { Mode::named(name) }
+}
+
+/// With a mode, the matrices that it spares are stored in f16. They are widened once, as the model loads.
+pub(crate) fn recipe(settings: &Settings) -> Recipe {
+    let mut recipe = optimum::recipe(settings);
+    if settings.quantization.is_some() {
+        (recipe.precision, recipe.computes_in_f32) = (settings.precision.unwrap_or(Precision::F16), true);
+    }
+    recipe.rounds_in_blocks = false;
+    recipe
+}
+
+/// Whether a graph's weights may be too many for one file, at this many bytes each.
+pub(crate) fn is_too_large(graph: &Graph, bytes_each: f64) -> bool {
+    let weights = graph.module.nodes().iter().filter_map(|node| graph.module.as_constant(node.result()));
+    weights.map(|weight| weight.element_count() as f64).sum::<f64>() * bytes_each > MAX_EMBEDDED_BYTES
+}
+
+/// For each layer that has any, the probabilities `[B, H, N, S]` of the heads that the decoder was asked for.
+pub(crate) fn cross_attentions(builder: &mut Builder) -> ir::Result<Vec<Value>> {
+    let attentions =
+        builder.nodes().iter().filter(|node| matches!(node.op, Op::Attention(_)) && node.results.len() > 1);
+    let attentions: Vec<Node> = attentions.cloned().collect();
+    let stack = |node: Node| {
+        builder.set_scope(&node.scope);
+        let [batch, tokens, frames] = builder.dims(node.results[1])?;
+        let heads = node.results[1..].iter().map(|&head| builder.reshape(head, shape![&batch, 1, &tokens, &frames]));
+        let heads = heads.collect::<ir::Result<Vec<_>>>()?;
+        builder.concat(&heads, 1)
+    };
+    attentions.into_iter().map(stack).collect()
+}
+
+/// The ONNX emitter, with more metadata.
+pub(crate) struct Portable(pub Onnx, pub Vec<(String, String)>);
+
+impl Emitter for Portable {
+    /// ONNX Runtime would run `DequantizeLinear` at each step. Its expansion is computed once, as the model loads.
+    fn takes(&self, module: &Module, node: &Node) -> bool {
+        node.op != Op::Dequantize(Encoding::Affine) && self.0.takes(module, node)
+    }
+
+    fn emit(&self, units: &[Unit], metadata: &[(String, String)], files: &mut Files) -> ir::Result<()> {
+        self.0.emit(units, &[metadata, &self.1].concat(), files)
+    }
+}

@@ -1,0 +1,200 @@
+//! ONNX for sherpa-onnx: an encoder that ends in the decoder's keys and values, a decoder, and the tokens.
+//!
+//! The runtime knows ports by their order. It makes the first caches, and hands all else on without looking at it.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use wgc_api::emit::Onnx;
+use wgc_api::ir::{self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Op, Value, shape};
+use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Vocabulary, silence_beside};
+use wgc_api::{Checkpoint, Graph, Mode, Plan, Precision, Result, Settings, Signal, Signature, Target, TargetOption};
+
+use crate::portable::{self, Portable, QUANTIZED_BYTES};
+use crate::side_files::SideFiles;
+use crate::{POOL_SILENCE, weights_only};
+
+/// `-o onnx --for sherpa-onnx`
+pub struct OnnxSherpa;
+
+impl Target for OnnxSherpa {
+    fn format(&self) -> &str {
+        "onnx"
+    }
+
+    fn consumer(&self) -> &str {
+        "sherpa-onnx"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        &["int8", "w8a8"]
+    }
+
+    fn mode(&self, name: &str) -> Option<Mode> {
+        portable::mode(name)
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        vec![POOL_SILENCE]
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        let (sizes, recipe) = (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(settings));
+        let (suffix, bytes) = match (&recipe.quantization, recipe.precision) {
+            (Some(_), _) => (".int8", QUANTIZED_BYTES),
+            (None, Precision::F16) => (".fp16", 2.0),
+            (None, _) => ("", 4.0),
+        };
+        let [encoder_stem, decoder_stem] =
+            ["encoder", "decoder"].map(|half| format!("{}-{half}{suffix}", settings.name));
+        let tokens = format!("{}-tokens.txt", settings.name);
+        let path = |name: &str| serde_json::json!(settings.folder.join(name).to_string_lossy());
+        let usage = format!(
+            "In Python, for recordings of under 30 seconds:\n  sherpa_onnx.OfflineRecognizer.from_whisper({}, {}, {}{}{})",
+            path(&format!("{encoder_stem}.onnx")),
+            path(&format!("{decoder_stem}.onnx")),
+            path(&tokens),
+            // Its default is English.
+            if checkpoint.prompt().language.is_none() { ", language=\"\"" } else { "" },
+            weights_only::keyword_arguments(checkpoint.prompt())
+        );
+        let mut plan = Plan::new(recipe, &usage);
+        plan.warnings.extend(weights_only::check_window("sherpa-onnx", checkpoint, settings)?);
+        let heads = SideFiles::new(checkpoint, &mut plan)?.alignment_heads;
+        plan.files.add(&tokens, token_list(checkpoint.vocabulary()?));
+
+        let metadata = metadata(checkpoint, &sizes, &heads)?;
+        for (graph, metadata) in [
+            (encoder(checkpoint, &encoder_stem, &sizes)?, metadata),
+            (decoder(checkpoint, &decoder_stem, &sizes, heads)?, Vec::new()),
+        ] {
+            let is_too_large = portable::is_too_large(&graph, bytes);
+            let emitter = if is_too_large { Onnx::new(&format!("{}.weights", graph.stem)) } else { Onnx::embedded() };
+            plan.add(Portable(emitter, metadata), [graph]);
+        }
+        Ok(plan)
+    }
+}
+
+/// The name and layout of all layers' keys or values of the audio. They lie as attention multiplies them.
+fn cross_port(part: CachePart) -> (&'static str, CacheLayout) {
+    match part {
+        CachePart::Key => ("n_layer_cross_k", CacheLayout::TransposedHeads),
+        CachePart::Value => ("n_layer_cross_v", CacheLayout::Heads),
+    }
+}
+
+fn encoder(checkpoint: &Checkpoint, stem: &str, decoder: &Stack) -> Result<Graph> {
+    let (sizes, mut signature) = (checkpoint.dimensions(), Signature::new("encoder_kv", checkpoint, 1));
+    let mel = signature.take("mel", DType::F32, shape![1, sizes.mels, Dim::symbol("T")], Signal::Mel)?;
+    signature.set_scope("encoder.stem.padding");
+    let mel = whole_window(&mut signature, mel, FRAMES_PER_POSITION * sizes.encoder.positions)?;
+    let audio = checkpoint.encode(&mut signature, mel)?;
+    let layers = checkpoint.cross_keys_and_values(&mut signature, audio)?;
+    for (index, part) in [CachePart::Key, CachePart::Value].into_iter().enumerate() {
+        let (name, layout) = cross_port(part);
+        let stored = layers.iter().map(|pair| layout.store(&mut signature, pair[index], decoder.heads));
+        let stored = stored.collect::<ir::Result<Vec<_>>>()?;
+        let stacked = signature.concat(&stored, 1)?;
+        signature.output(name, stacked);
+    }
+    signature.finish(stem)
+}
+
+/// sherpa-onnx adds some frames of zeros to the speech. Whisper learned on a whole window, padded with silence.
+fn whole_window(builder: &mut Builder, mel: Value, frames: usize) -> ir::Result<Value> {
+    let [_, mels, _] = builder.dims(mel)?;
+    let zeros = |builder: &mut Builder, shape: &[usize]| {
+        Constant::literal(DType::F32, shape, vec![0.0; shape.iter().product()]).map(|zeros| builder.constant(zeros))
+    };
+    let (column, row) = (zeros(builder, &[1, mels.offset(), 1])?, zeros(builder, &[frames])?);
+    let padding = builder.binary(Binary::Add, column, row)?;
+    let (long, first) = (
+        builder.concat(&[mel, padding], 2)?,
+        builder.apply(Op::Range { start: 0.into(), length: frames.into(), dtype: DType::I64 }, &[])?,
+    );
+    let window = builder.apply(Op::Take { axis: 2 }, &[long, first])?;
+
+    let squares = builder.binary(Binary::Mul, window, window)?;
+    let energy = builder.max_over(squares, &[1])?;
+    let (is_padding, far_below) =
+        (builder.binary_scalar(Binary::Equal, energy, 0.0)?, builder.scalar(-10.0, DType::F32));
+    let speech = builder.apply(Op::Select, &[is_padding, far_below, window])?;
+    let silence = silence_beside(builder, speech)?;
+    builder.apply(Op::Select, &[is_padding, silence, window])
+}
+
+fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, alignment_heads: Vec<(usize, usize)>) -> Result<Graph> {
+    let (count, mut signature) = (Dim::symbol("n_tokens"), Signature::new("decoder", checkpoint, 1));
+    let tokens = signature.take("tokens", DType::I64, shape![1, &count], Signal::Tokens)?;
+    let offset = signature.take("offset", DType::I64, shape![1], Signal::Positions)?;
+    let steps = signature.apply(Op::Range { start: 0.into(), length: count, dtype: DType::I64 }, &[])?;
+    let positions = signature.binary(Binary::Add, steps, offset)?;
+    let mut run = Decoding::new(tokens, positions, signature.audio("audio", DType::F32, Layout::Rows)?);
+    (run.cache_length, run.alignment_heads) = (Some(sizes.positions.into()), alignment_heads);
+    let decoded = checkpoint.decode(&mut signature, &run)?;
+    signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    let attentions = portable::cross_attentions(&mut signature)?;
+    let attentions = signature.concat(&attentions, 1)?;
+    signature.output("cross_attention_weights", attentions);
+
+    let ports = |cache: &Cache| {
+        let (cross, layout) = cross_port(cache.part);
+        let own = |side| Some(format!("{side}_{}_cache", cross.replace("cross", "self")));
+        match cache.length {
+            Some(_) => CachePorts::new(own("in"), own("out"), CacheLayout::Layers),
+            None => CachePorts::new(Some(cross.into()), None, layout),
+        }
+    };
+    let mut graph = signature.finish(stem)?;
+    graph.expose_caches(&CachePolicy::new(CacheUpdate::Scatter, DType::F32, &ports))?;
+    graph.module = graph.module.with_ports_last(&["offset", "cross_attention_weights"]);
+    Ok(graph)
+}
+
+fn metadata(checkpoint: &Checkpoint, decoder: &Stack, heads: &[(usize, usize)]) -> Result<Vec<(String, String)>> {
+    let (sizes, vocabulary) = (checkpoint.dimensions(), checkpoint.vocabulary()?);
+    let special = vocabulary.special();
+    let list = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(",");
+    let mut start = special.prompt(special.languages.first().map(|&(_, id)| id));
+    start.retain(|&id| Some(id) != special.no_timestamps);
+    let lists = [
+        ("model_type", "whisper".into()),
+        ("sot_sequence", list(&mut start.iter().map(usize::to_string))),
+        ("all_language_tokens", list(&mut special.languages.iter().map(|(_, id)| id.to_string()))),
+        ("all_language_codes", list(&mut special.languages.iter().map(|(code, _)| code.clone()))),
+        ("alignment_heads", list(&mut heads.iter().map(|(layer, head)| format!("{layer}:{head}")))),
+    ];
+    // The loader wants each of these, though it may never use it.
+    let id = |id: Option<usize>| id.unwrap_or(special.end_of_text);
+    let no_timestamps = special.no_timestamps.ok_or_else(|| {
+        weights_only::cannot_express("sherpa-onnx", "it has no token <|notimestamps|>", "Compile it with -o onnx")
+    })?;
+    let numbers = [
+        ("version", 1),
+        ("n_mels", sizes.mels),
+        ("n_vocab", sizes.vocabulary),
+        ("n_audio_ctx", sizes.encoder.positions),
+        ("n_text_ctx", decoder.positions),
+        ("n_text_layer", decoder.layers),
+        ("n_text_state", sizes.width),
+        ("n_alignment_heads", heads.len()),
+        ("is_multilingual", special.multilingual.into()),
+        ("sot", special.start_of_transcript),
+        ("eot", special.end_of_text),
+        ("no_timestamps", no_timestamps),
+        ("blank_id", id(vocabulary.id(" "))),
+        ("no_speech", id(special.no_speech)),
+        ("transcribe", id(special.transcribe)),
+        ("translate", id(special.translate)),
+    ];
+    let all = lists.into_iter().chain(numbers.map(|(key, number)| (key, number.to_string())));
+    Ok(all.map(|(key, value)| (key.into(), value)).collect())
+}
+
+/// Each token that is spoken, in base 64, with its id. The runtime leaves any other out of its text.
+fn token_list(vocabulary: &Vocabulary) -> String {
+    let tokens = vocabulary.tokens().iter().enumerate();
+    let spoken = tokens.filter(|(_, token)| !token.is_special() && !token.is_timestamp() && !token.bytes.is_empty());
+    spoken.map(|(id, token)| format!("{} {id}\n", BASE64_STANDARD.encode(&token.bytes))).collect()
+}

@@ -1,0 +1,114 @@
+//! ONNX for transformers.js: optimum's encoder and merged decoder, under the names that its `dtype` selects.
+
+use serde_json::{Map, json};
+use wgc_api::emit::Onnx;
+use wgc_api::whisper::{Prompt, Task};
+use wgc_api::{Checkpoint, Error, Graph, Mode, Plan, Precision, Result, Settings, Target, TargetOption};
+
+use crate::portable::{self, Portable, QUANTIZED_BYTES};
+use crate::side_files::SideFiles;
+use crate::{POOL_SILENCE, optimum};
+
+const FOLDER: &str = "onnx";
+const ENCODER: &str = "encoder_model";
+const DECODER: &str = "decoder_model_merged";
+
+/// A value of the loader's `dtype`, how its files' names end, and the bytes that a weight takes.
+struct Dtype(&'static str, &'static str, f64);
+
+const FP32: Dtype = Dtype("fp32", "", 4.0);
+const FP16: Dtype = Dtype("fp16", "_fp16", 2.0);
+const Q8: Dtype = Dtype("q8", "_quantized", QUANTIZED_BYTES);
+const INT8: Dtype = Dtype("int8", "_int8", QUANTIZED_BYTES);
+const Q4: Dtype = Dtype("q4", "_q4", QUANTIZED_BYTES);
+const Q4F16: Dtype = Dtype("q4f16", "_q4f16", QUANTIZED_BYTES);
+
+/// `-o onnx --for transformers.js`
+pub struct OnnxTransformersJs;
+
+impl Target for OnnxTransformersJs {
+    fn format(&self) -> &str {
+        "onnx"
+    }
+
+    fn consumer(&self) -> &str {
+        "transformers.js"
+    }
+
+    fn quantizations(&self) -> &[&str] {
+        &["int8", "w8a8", "int4"]
+    }
+
+    fn mode(&self, name: &str) -> Option<Mode> {
+        portable::mode(name)
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        vec![POOL_SILENCE]
+    }
+
+    fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
+        if settings.audio_ctx.is_some() {
+            let reason = "transformers.js moves through audio 30 seconds at a time, so it cannot use --audio-ctx. Use --pool-silence alone";
+            return Err(Error::Refused(reason.into()));
+        }
+        let mut recipe = portable::recipe(settings);
+        let dtype = match (settings.quantization.as_deref(), settings.precision == Some(Precision::F16)) {
+            (None, false) => FP32,
+            (None, true) => FP16,
+            (Some("int8"), _) => Q8,
+            (Some("w8a8"), _) => INT8,
+            (_, false) => Q4,
+            (_, true) => Q4F16,
+        };
+        recipe.computes_in_f32 &= dtype.0 != Q4F16.0;
+        let mut plan = Plan::new(recipe, &usage(checkpoint.prompt(), &dtype, settings));
+        plan.files.share_folder(FOLDER);
+
+        let stem = |half: &str| format!("{FOLDER}/{half}{}", dtype.1);
+        let emitter = |half: &str, graph: &Graph| match portable::is_too_large(graph, dtype.2) {
+            true => Onnx::new(&format!("{}.onnx_data", stem(half))),
+            false => Onnx::embedded(),
+        };
+        let encoder = optimum::encoder(checkpoint, &stem(ENCODER))?;
+        plan.add(Portable(emitter(ENCODER, &encoder), Vec::new()), [encoder.clone()]);
+        if !settings.encoder_only {
+            let (first, later) =
+                (optimum::decoder(checkpoint, false, true)?, optimum::decoder(checkpoint, true, true)?);
+            add_side_files(checkpoint, [(ENCODER, &encoder), (DECODER, &first)], &mut plan)?;
+            let merged = emitter(DECODER, &first).only_merged(&stem(DECODER), optimum::SWITCH);
+            plan.add(Portable(merged, Vec::new()), [first, later]);
+        }
+        Ok(plan)
+    }
+}
+
+/// The config declares the external data of every `dtype`, so that it stays right as more are added to the folder.
+fn add_side_files(checkpoint: &Checkpoint, halves: [(&str, &Graph); 2], plan: &mut Plan) -> Result<()> {
+    let side_files = SideFiles::new(checkpoint, plan)?;
+    side_files
+        .copy(&["generation_config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"], plan);
+    let mut external = Map::new();
+    for Dtype(_, suffix, bytes) in [FP32, FP16, Q8, INT8, Q4, Q4F16] {
+        let large = halves.iter().filter(|(_, graph)| portable::is_too_large(graph, bytes));
+        external.extend(large.map(|(half, _)| (format!("{half}{suffix}.onnx"), 1.into())));
+    }
+    let mut config = side_files.json("config.json")?;
+    config["transformers.js_config"] = json!({"use_external_data_format": external});
+    // Word times warn without it.
+    config["median_filter_width"] = config["median_filter_width"].as_u64().unwrap_or(7).into();
+    plan.files.add("config.json", format!("{config:#}\n"));
+    Ok(())
+}
+
+fn usage(prompt: &Prompt, Dtype(dtype, ..): &Dtype, settings: &Settings) -> String {
+    // A bare name would be taken for one on the Hub.
+    let folder = json!(std::path::Path::new(".").join(&settings.folder).to_string_lossy());
+    let language = prompt.language.as_ref().map(|code| format!(", language: {}", json!(code))).unwrap_or_default();
+    let task = if prompt.task == Task::Translate { ", task: \"translate\"" } else { "" };
+    format!(
+        "In JavaScript, with 16 kHz samples:\n  import {{ pipeline }} from \"@huggingface/transformers\";\n  \
+         const transcribe = await pipeline(\"automatic-speech-recognition\", {folder}, {{ dtype: \"{dtype}\" }});\n  \
+         const result = await transcribe(samples, {{ chunk_length_s: 30{language}{task} }});"
+    )
+}

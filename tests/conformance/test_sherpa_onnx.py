@@ -1,0 +1,88 @@
+"""sherpa-onnx on wgc's files, and wgc on an export that has the shape of sherpa-onnx's own."""
+
+import numpy as np
+import pytest
+import sherpa_onnx
+import torch
+from onnxruntime.quantization import quantize_dynamic
+
+from reference import SAMPLE_RATE, error, words
+from runtimes.onnx_graph import Graph, run_uncached
+
+TARGET = "-o onnx --for sherpa-onnx"
+
+
+def transcribe(folder, audio, **options):
+    files = (next(folder.glob(pattern)) for pattern in ("*-encoder*.onnx", "*-decoder*.onnx", "*-tokens.txt"))
+    recognizer = sherpa_onnx.OfflineRecognizer.from_whisper(*map(str, files), language="", **options)
+    stream = recognizer.create_stream()
+    stream.accept_waveform(SAMPLE_RATE, audio)
+    recognizer.decode_stream(stream)
+    return stream.result
+
+
+@pytest.mark.parametrize("options", ["", " --quantize int8", " --quantize int8 --pool-silence"])
+def test_the_words_the_language_and_the_times(compiled, ref, options):
+    heard = transcribe(compiled(TARGET + options), ref.audio, enable_token_timestamps=True)
+    assert (heard.lang, words(heard.text)) == ("en", words(ref.text))
+    assert abs(heard.timestamps[heard.tokens.index(" what")] - 5.3) < 0.4
+
+
+def test_a_fine_tune_in_a_lone_file(compiled, fine_tune):
+    path, ref = fine_tune
+    assert words(transcribe(compiled(TARGET, path), ref.audio).text) == words(ref.text)
+
+
+@pytest.mark.parametrize("zeros", [0, 333, 1000])
+def test_a_short_mel_gives_the_whole_windows_values(compiled, ref, zeros):
+    mel = np.pad(ref.mel[..., :1104], ((0, 0), (0, 0), (0, zeros)))
+    values = Graph(compiled(TARGET) / "tiny-encoder.onnx")({"mel": mel})["n_layer_cross_v"]
+    wanted = ref.model.model.decoder.layers[0].encoder_attn.v_proj(torch.tensor(ref.hidden)).numpy()
+    assert error(values[0, :6].transpose(1, 0, 2).reshape(1, 1500, 384), wanted) <= 1e-4
+
+
+class Memory(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, mel):
+        audio = self.model.encoder(mel).last_hidden_state
+        layers = [layer.encoder_attn for layer in self.model.decoder.layers]
+        return torch.stack([each.k_proj(audio) for each in layers]), torch.stack([each.v_proj(audio) for each in layers])
+
+
+class Step(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.decoder, self.mask = model.decoder, torch.full((448, 448), -torch.inf).triu(1)
+
+    def attend(self, attention, x, keys, values, mask=None):
+        query, keys, values = (t.view(*t.shape[:2], 6, -1).transpose(1, 2) for t in (attention.q_proj(x), keys, values))
+        scores = query @ keys.transpose(2, 3) / 8
+        weights = (scores if mask is None else scores + mask).softmax(-1)
+        return attention.out_proj((weights @ values).transpose(1, 2).flatten(2))
+
+    def forward(self, tokens, own_keys, own_values, cross_keys, cross_values, offset):
+        count, end = tokens.shape[1], offset[0] + tokens.shape[1]
+        x = self.decoder.embed_tokens(tokens) + self.decoder.embed_positions.weight[offset[0] : end]
+        for at, layer in enumerate(self.decoder.layers):
+            normed, keys, values = layer.self_attn_layer_norm(x), own_keys[at, :, :end], own_values[at, :, :end]
+            keys[:, -count:], values[:, -count:] = layer.self_attn.k_proj(normed), layer.self_attn.v_proj(normed)
+            x = x + self.attend(layer.self_attn, normed, keys, values, self.mask[:count, :count])
+            x = x + self.attend(layer.encoder_attn, layer.encoder_attn_layer_norm(x), cross_keys[at], cross_values[at])
+            x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
+        return (self.decoder.embed_tokens.weight @ self.decoder.layer_norm(x).transpose(1, 2)).transpose(1, 2)
+
+
+def test_its_export_is_read_plain_and_in_8_bits(compiled, ref, tmp_path):
+    model, cross, mel = ref.model.model, ["n_layer_cross_k", "n_layer_cross_v"], torch.tensor(ref.mel)
+    torch.onnx.export(Memory(model).eval(), mel, tmp_path / "tiny-encoder.onnx", output_names=cross)
+    inputs = (torch.tensor([ref.prompt]), *torch.zeros(2, 4, 1, 448, 384), *Memory(model)(mel), torch.tensor([0]))
+    names = ["tokens", "in_n_layer_self_k_cache", "in_n_layer_self_v_cache", *cross, "offset"]
+    torch.onnx.export(Step(model).eval(), inputs, tmp_path / "tiny-decoder.onnx", input_names=names, dynamic_axes={"tokens": [1]})
+    for half in ("encoder", "decoder"):
+        quantize_dynamic(tmp_path / f"tiny-{half}.onnx", tmp_path / f"tiny-{half}.int8.onnx", ["MatMul"])
+    for source, bound in [(tmp_path, 1e-4), (tmp_path / "tiny-encoder.int8.onnx", 0.25)]:
+        hidden, logits = run_uncached(compiled("-o migraphx", source), ref.mel, ref.tokens)
+        assert error(hidden, ref.hidden) <= bound and error(logits, ref.logits) <= bound

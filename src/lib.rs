@@ -1,4 +1,4 @@
-//! Compiles Whisper checkpoints to Core ML, OpenVINO, ONNX and ggml.
+//! Compiles Whisper checkpoints to Core ML, OpenVINO, ONNX, ggml, CTranslate2 and MLX.
 //!
 //! ```no_run
 //! let checkpoint = wgc::open("whisper-small.safetensors")?;

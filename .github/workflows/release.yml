@@ -20,10 +20,10 @@ jobs:
       matrix:
         include:
           - { os: macos-latest, platform: macos-arm64, binary: wgc }
+          - { os: macos-15-intel, platform: macos-x86_64, binary: wgc }
           - { os: windows-latest, platform: windows-x86_64, binary: wgc.exe }
-          # An older C library, so that the binary runs on more systems.
-          - { os: ubuntu-22.04, platform: linux-x86_64, binary: wgc }
-          - { os: ubuntu-22.04-arm, platform: linux-arm64, binary: wgc }
+          - { os: ubuntu-latest, platform: linux-x86_64, binary: wgc }
+          - { os: ubuntu-24.04-arm, platform: linux-arm64, binary: wgc }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
@@ -31,23 +31,27 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal --no-self-update && rustup default 1.95
       - run: cargo test --locked
-      - run: cargo build --release --locked
-      - name: Compile a real model by name
-        run: target/release/wgc compile tiny -o coreml,openvino,ggml --out-dir target/tiny
-      - name: Pack
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --constraint tests/conformance/requirements.txt maturin ziglang
+      # zig links against glibc 2.17, which distributions have had since 2014.
+      - if: runner.os == 'Linux'
+        run: maturin build --release --strip --out dist --zig --compatibility manylinux2014
+      - if: runner.os != 'Linux'
+        run: maturin build --release --strip --out dist
+      - run: PYTHON=python .ci/try-wheel dist/*.whl
+      - name: Pack the wheel's binary as an archive too
         run: |
-          cp target/release/${{ matrix.binary }} .
-          tar -czf wgc-${{ matrix.platform }}.tar.gz ${{ matrix.binary }} README.md LICENSE-MIT LICENSE-APACHE
+          python -m zipfile --extract dist/*.whl target/wheel
+          install target/wheel/*.data/scripts/${{ matrix.binary }} .
+          tar -czf dist/wgc-${{ matrix.platform }}.tar.gz ${{ matrix.binary }} README.md LICENSE-MIT LICENSE-APACHE
       - uses: actions/upload-artifact@v4
         with:
           name: wgc-${{ matrix.platform }}
-          path: wgc-${{ matrix.platform }}.tar.gz
+          path: dist/
 
-      - if: runner.os == 'macOS'
-        uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - if: runner.os == 'macOS'
+      - if: matrix.platform == 'macos-arm64'
         id: consumers
         name: Install coremltools, whisper.cpp with Core ML, and WhisperKit
         working-directory: tests/conformance
@@ -55,15 +59,15 @@ jobs:
           pip install --constraint requirements.txt cmake coremltools ninja numpy soundfile torch transformers
           ./install-whisper-cpp "$RUNNER_TEMP/whisper.cpp" -DWHISPER_COREML=ON -DGGML_METAL=OFF
           brew install whisperkit-cli
-      - if: runner.os == 'macOS'
+      - if: matrix.platform == 'macos-arm64'
         name: Load the packages and bundles in Core ML, and compare the numbers
         working-directory: tests/conformance
-        run: python -m tools.real_coreml ../../target/release/wgc
+        run: python -m tools.real_coreml ../../wgc
       # Also when the numbers are off, since the words say how much that matters.
       - if: ${{ !cancelled() && steps.consumers.outcome == 'success' }}
         name: Transcribe in whisper.cpp and WhisperKit, and compare the words
         working-directory: tests/conformance
-        run: python -m tools.real_consumers ../../target/release/wgc "$RUNNER_TEMP/whisper.cpp"
+        run: python -m tools.real_consumers ../../wgc "$RUNNER_TEMP/whisper.cpp"
 
   publish:
     if: github.ref_type == 'tag'
@@ -75,6 +79,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes wgc-*.tar.gz
+      - run: sha256sum -- *.tar.gz *.whl > SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes ./*
         env:
           GH_TOKEN: ${{ github.token }}

@@ -30,6 +30,11 @@ pub trait Target: Send + Sync {
         Vec::new()
     }
 
+    /// The `library_name` under which the Hugging Face Hub files its output, if the Hub has one for the consumer.
+    fn hub_library(&self) -> Option<&str> {
+        None
+    }
+
     /// Says what to write, without reading a weight. `checkpoint` has the window that `settings` asks for already,
     /// and has a decoder unless `settings.encoder_only` is set.
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan>;

@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub revision: Option<&'a str>,
     /// The folder of the repository that holds the model.
     pub subfolder: Option<&'a str>,
+    /// Whether to fetch its model card too.
+    pub wants_card: bool,
 }
 
 /// Hears how a fetch is going.
@@ -43,6 +45,8 @@ pub trait Observer {
 pub struct Snapshot {
     /// The folder to read it from.
     pub folder: PathBuf,
+    /// Where its model card lies, if it has been fetched.
+    pub card: PathBuf,
     /// Its Hub id.
     pub repository: String,
     /// The commit that the revision stood for.
@@ -53,7 +57,11 @@ pub struct Snapshot {
 pub fn fetch(request: &Request, observer: &mut dyn Observer) -> Result<Snapshot, Error> {
     let repository = names::repository(request.model);
     match locate(&repository, request, observer) {
-        Ok((folder, commit)) => Ok(Snapshot { folder, repository, commit }),
+        Ok((root, commit)) => {
+            let subfolder = names::subfolder(request.subfolder.unwrap_or_default());
+            let (folder, card) = (root.join(subfolder.split('/').collect::<PathBuf>()), root.join(snapshot::CARD));
+            Ok(Snapshot { folder, card, repository, commit })
+        }
         Err(cause) => Err(Error { repository, cause: cause.into() }),
     }
 }
@@ -88,7 +96,7 @@ fn locate(repository: &str, request: &Request, observer: &mut dyn Observer) -> R
                 retry::persist(observer, |_| client.list(revision))
             };
             let updated = listing.and_then(|listing| {
-                snapshot::update(&client, &cache, &listing, &subfolder, observer)?;
+                snapshot::update(&client, &cache, &listing, &subfolder, request.wants_card, observer)?;
                 cache.set_commit(revision, &listing.commit).map(|()| listing.commit)
             });
             updated.or_else(|cause| {
@@ -98,5 +106,5 @@ fn locate(repository: &str, request: &Request, observer: &mut dyn Observer) -> R
             })?
         }
     };
-    Ok((cache.snapshot(&commit).join(subfolder.split('/').collect::<PathBuf>()), commit))
+    Ok((cache.snapshot(&commit), commit))
 }

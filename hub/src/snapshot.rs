@@ -7,6 +7,8 @@ use crate::client::{Client, Listing};
 use crate::error::Cause;
 use crate::{Observer, download, names};
 
+pub(crate) const CARD: &str = "README.md";
+
 /// Whether the snapshot has every file of `listed` that the model in `subfolder` needs, and every shard.
 pub(crate) fn is_whole(cache: &Cache, commit: &str, listed: &[String], subfolder: &str) -> bool {
     let saved = |file: &str| cache.snapshot(commit).join(file);
@@ -21,10 +23,12 @@ pub(crate) fn update(
     cache: &Cache,
     listing: &Listing,
     subfolder: &str,
+    wants_card: bool,
     observer: &mut dyn Observer,
 ) -> Result<(), Cause> {
     let snapshot = cache.snapshot(&listing.commit);
     let (mut wanted, mut fresh) = (selection::files(&listing.files, subfolder)?, Vec::new());
+    wanted.extend(listing.files.iter().filter(|file| wants_card && *file == CARD).cloned());
     while let Some(file) = wanted.pop() {
         names::check_relative(&file)?;
         let mut path = snapshot.join(&file);

@@ -101,3 +101,21 @@ fn extreme(values: &[f32; LEN], lowest: f32, highest: f32) -> f32 {
     }
     std::hint::select_unpredictable(highest > -lowest, highest, lowest)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::TensorType::*;
+
+    /// The hashes are those of the output of `quantize_row_*_ref` in ggml 0.9.5.
+    #[test]
+    fn rounding_agrees_with_ggml() {
+        let mut values: Vec<f32> = (0..512).map(|i| (((i * i * 31 + i * 7 + 3) % 251) as f32 - 125.0) / 97.0).collect();
+        values[..32].fill(0.0);
+        let hashes = [Q8_0, Q5_0, Q5_1, Q4_0, Q4_1].map(|stored| {
+            let mut bytes = vec![0; stored.byte_len(values.len())];
+            super::round(stored, &values, &mut bytes);
+            bytes.iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
+        });
+        assert_eq!(hashes, [1948452215, 1581799763, 4216285503, 2554560172, 1133772900]);
+    }
+}

@@ -16,16 +16,9 @@ fn noise(count: usize) -> impl Iterator<Item = u8> {
     (0..count).map(|i| ((i * i * 31 + i * 7 + 3) % 251) as u8)
 }
 
-fn compressed(scheme: Scheme, values: &[f32]) -> Compressed {
-    Compressed::new(&Constant::literal(DType::F32, &[1, values.len()], values.to_vec()).unwrap(), scheme).unwrap()
-}
-
-fn encode(scheme: Scheme, values: &[f32]) -> Vec<u8> {
-    compressed(scheme, values).blocks().unwrap().to_bytes().unwrap()
-}
-
 fn round_trip(scheme: Scheme, values: &[f32]) -> Vec<f32> {
-    compressed(scheme, values).values().to_vec().unwrap()
+    let row = Constant::literal(DType::F32, &[1, values.len()], values.to_vec()).unwrap();
+    Compressed::new(&row, scheme).unwrap().values().to_vec().unwrap()
 }
 
 /// Counts the rows that are read of it.
@@ -49,16 +42,6 @@ fn all_parts_of_a_weight_share_one_search_in_any_order() {
         assert_eq!(reads.load(Ordering::Relaxed), passes * 10, "{scheme}");
         assert!(parts.iter().rev().map(|part| part.to_vec().unwrap()).eq(forwards.into_iter().rev()), "{scheme}");
     }
-}
-
-/// The hashes are those of the output of `quantize_row_*_ref` in ggml 0.9.5, from f16.
-#[test]
-fn encoders_agree_with_ggml() {
-    let mut values: Vec<f32> = noise(LEN).map(|byte| (f32::from(byte) - 125.0) / 97.0).collect();
-    values[..32].fill(0.0);
-    let hash =
-        |kind| encode(kind, &values).iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-    assert_eq!(BLOCKS.map(hash), [1948452215, 1581799763, 4216285503, 2554560172, 1133772900]);
 }
 
 proptest! {

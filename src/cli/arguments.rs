@@ -10,6 +10,7 @@ use crate::whisper::Task;
 
 const EXAMPLES: &str = "\
 Examples:
+  wgc compile small --for faster-whisper
   wgc compile small -o ggml,coreml                     whisper.cpp on a Mac
   wgc compile ./my-fine-tune -o coreml --for whisperkit --quantize palette6
   wgc compile base.en.pt -o openvino --for genai --quantize int8
@@ -19,7 +20,7 @@ Examples:
   wgc compare ./my-fine-tune -o ggml --audio ./my-speech
   wgc inspect model.safetensors";
 
-/// Compiles Whisper to Core ML, OpenVINO, MIGraphX, ONNX and ggml.
+/// Compiles Whisper checkpoints for the runtime that you use. `wgc targets` lists them.
 #[derive(Parser)]
 #[command(name = "wgc", version, after_help = EXAMPLES)]
 pub(super) struct Cli {
@@ -30,18 +31,28 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Write the files that a runtime needs
-    #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
+    #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
     Compile(CompileArguments),
     /// Run the compiled model beside the plain one on speech, and say whether it keeps its words
-    #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
+    #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
     Verify(VerifyArguments),
     /// Measure every quantization of one target on speech, and recommend the smallest that keeps its words
-    #[command(after_help = EXAMPLES, mut_arg("formats", |formats| formats.required(true)))]
+    #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
     Compare(CompareArguments),
     /// Describe a model, and with -o what each pass does to it, without reading its weights
     Inspect(InspectArguments),
+    /// List each format and consumer, with its modes and options
+    Targets {
+        /// Print the list as JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+fn required_unless_implied(formats: clap::Arg) -> clap::Arg {
+    formats.required_unless_present("consumers")
 }
 
 impl Command {
@@ -51,7 +62,7 @@ impl Command {
             | Self::Verify(VerifyArguments { targets, .. })
             | Self::Compare(CompareArguments { targets, .. })
             | Self::Inspect(InspectArguments { targets, .. }) => Some(targets),
-            Self::Completions { .. } => None,
+            Self::Targets { .. } | Self::Completions { .. } => None,
         }
     }
 }
@@ -62,6 +73,9 @@ pub(super) struct CompileArguments {
     /// Verify first, and write nothing if that fails
     #[arg(long)]
     pub verify: bool,
+    /// Also write a README.md for the Hugging Face Hub
+    #[arg(long)]
+    pub model_card: bool,
     /// The folder to write to [default: the name of the first format]
     #[arg(long, value_name = "DIR")]
     pub out_dir: Option<PathBuf>,
@@ -181,6 +195,9 @@ pub(super) struct ModelArguments {
     /// The model under an adapter [default: the one that its config names]
     #[arg(long, value_name = "MODEL", help_heading = "Model")]
     pub base: Option<PathBuf>,
+    /// Whether the model's own card is needed.
+    #[arg(skip)]
+    pub wants_card: bool,
 }
 
 impl ModelArguments {
@@ -201,7 +218,7 @@ pub(super) struct TargetArguments {
     /// The formats, joined by commas
     #[arg(short = 'o', long = "format", value_name = "FORMAT", value_delimiter = ',')]
     pub formats: Vec<String>,
-    /// The program that will run the model [default: the first that each format has]
+    /// The program that will run the model. Alone, it implies its format [default: the first that each format has]
     #[arg(long = "for", value_name = "CONSUMER", value_delimiter = ',')]
     pub consumers: Vec<String>,
     /// The floating-point type [default: f16; for migraphx and onnx, f32]

@@ -13,7 +13,7 @@ use super::failure::{Failure, Outcome};
 use super::jobs::{self, Job, Summary};
 use super::model::{self, Identity, Model};
 use super::plugins::Plugins;
-use super::{calibration, interrupt, listening, verdict};
+use super::{calibration, card, interrupt, listening, verdict};
 use crate::emit::{File, Files};
 
 #[derive(Serialize)]
@@ -23,6 +23,8 @@ struct Report<'a> {
     out_dir: String,
     /// With `--verify`.
     verdict: Option<String>,
+    /// With `--model-card`, its path.
+    model_card: Option<String>,
     targets: Vec<Written<'a>>,
     warnings: &'a [String],
 }
@@ -48,10 +50,13 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     let model = model::open(&arguments.model, plugins, console)?;
     let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
     jobs.iter_mut().for_each(|job| job.settings.folder.clone_from(&folder));
+    if arguments.model_card {
+        card::check_replaceable(&folder)?;
+    }
     let inputs = arguments.verify.then(|| listening::Inputs::open(&arguments.speech, plugins, console)).transpose()?;
     calibration::run(&arguments.targets, &mut jobs, &model, console)?;
     let builds = jobs::build(&mut jobs, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
-    let files = merge(&jobs, &builds)?;
+    let mut files = merge(&jobs, &builds)?;
 
     let (mut verdict, mut accuracies) = (None, Vec::new());
     if let Some(inputs) = inputs {
@@ -68,6 +73,10 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
         accuracies = report.targets.into_iter().map(|target| target.verification.accuracy).collect();
         verdict = Some(report.verdict);
     }
+    if arguments.model_card {
+        card::check_replaceable(&folder)?;
+        files.add(card::NAME, card::write(&model, &jobs, &builds, &accuracies)?);
+    }
     write(&files, &folder, &model, console)?;
     warn_of_rivals(&files, &builds, &folder, console);
 
@@ -81,7 +90,9 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
         Written { summary: job.summary(build), files, usage: &build.plan.usage, accuracy: accuracies.next().flatten() }
     });
     let (identity, out_dir) = (&model.identity, folder.to_string_lossy().into());
-    let report = Report { identity, out_dir, verdict, targets: written.collect(), warnings: &console.warnings };
+    let model_card = arguments.model_card.then(|| folder.join(card::NAME).to_string_lossy().into());
+    let report =
+        Report { identity, out_dir, verdict, model_card, targets: written.collect(), warnings: &console.warnings };
     console.report(arguments.output.json, &report)
 }
 
@@ -137,6 +148,6 @@ impl fmt::Display for Report<'_> {
                 .try_for_each(|file| writeln!(f, "  {:>9}  {}", console::size(file.bytes), file.path))?;
             f.write_str(written.usage)?;
         }
-        Ok(())
+        self.model_card.iter().try_for_each(|path| write!(f, "\n\nWrote the model card {path}."))
     }
 }

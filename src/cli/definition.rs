@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 
@@ -53,7 +54,7 @@ fn with_option(command: clap::Command, option: &TargetOption, plugins: &Plugins)
 }
 
 /// The command that this process's arguments ask for.
-pub(super) fn parse(definition: &mut clap::Command) -> Result<Command, clap::Error> {
+pub(super) fn parse(definition: &mut clap::Command, plugins: &Plugins) -> Result<Command, clap::Error> {
     let matches = definition.try_get_matches_from_mut(from_environment())?;
     let mut command = Cli::from_arg_matches(&matches)?.command;
     let Some(((_, given), targets)) = matches.subcommand().zip(command.targets_mut()) else { return Ok(command) };
@@ -62,10 +63,26 @@ pub(super) fn parse(definition: &mut clap::Command) -> Result<Command, clap::Err
             targets.options.insert(name.into(), value);
         }
     }
-    if let Command::Compare(arguments) = &mut command {
-        arguments.compile_command = compile_command(definition, given);
+    if targets.formats.is_empty() {
+        let formats = targets.consumers.iter().map(|consumer| format_of(consumer, plugins));
+        targets.formats = formats
+            .collect::<Result<_, _>>()
+            .map_err(|why| definition.error(ErrorKind::MissingRequiredArgument, why))?;
+    }
+    match &mut command {
+        Command::Compare(arguments) => arguments.compile_command = compile_command(definition, given),
+        Command::Compile(arguments) => arguments.model.wants_card = arguments.model_card,
+        _ => {}
     }
     Ok(command)
+}
+
+/// The format that a consumer implies, or why it implies none.
+fn format_of(consumer: &str, plugins: &Plugins) -> Result<String, String> {
+    match &plugins.formats_with(|target| target.consumer() == consumer)[..] {
+        [only] => Ok((*only).into()),
+        several => Err(format!("--for {consumer} goes with several formats. Add -o {}", several.join(" or -o "))),
+    }
 }
 
 /// The values that the user gave an argument.

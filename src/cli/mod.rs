@@ -2,6 +2,7 @@
 
 mod arguments;
 mod calibration;
+mod card;
 mod compare;
 mod compile;
 mod console;
@@ -19,6 +20,7 @@ mod model;
 mod page;
 mod plugins;
 mod ranking;
+mod targets;
 mod verdict;
 mod verify;
 
@@ -60,11 +62,12 @@ impl CommandLine {
     /// Runs it on this process's arguments.
     pub fn run(self) -> ExitCode {
         let (plugins, mut definition) = (&self.0, definition::new(&self.0));
-        let outcome = match definition::parse(&mut definition) {
+        let outcome = match definition::parse(&mut definition, plugins) {
             Ok(Command::Compile(arguments)) => compile::run(&arguments, plugins),
             Ok(Command::Verify(arguments)) => verify::run(&arguments, plugins),
             Ok(Command::Compare(arguments)) => compare::run(&arguments, plugins),
             Ok(Command::Inspect(arguments)) => inspect::run(&arguments, plugins),
+            Ok(Command::Targets { json }) => targets::run(plugins, json),
             Ok(Command::Completions { shell }) => {
                 let (name, mut script) = (definition.get_bin_name().unwrap_or("wgc").to_owned(), Vec::new());
                 clap_complete::generate(shell, &mut definition, name, &mut script);

@@ -17,6 +17,8 @@ pub(super) struct Model {
     pub identity: Identity,
     /// If the input is a ggml file, its name without the extension.
     pub ggml_stem: Option<String>,
+    /// Where its own model card would be.
+    pub card: PathBuf,
 }
 
 /// The fields that every command's JSON starts with.
@@ -35,7 +37,7 @@ pub(super) struct Identity {
 pub(super) struct Adapter {
     config: String,
     /// `None` if the base was saved in the same file.
-    base: Option<String>,
+    pub base: Option<String>,
 }
 
 impl std::fmt::Display for Adapter {
@@ -47,20 +49,21 @@ impl std::fmt::Display for Adapter {
 /// Where a model lies on this machine.
 struct Place {
     path: PathBuf,
+    card: PathBuf,
     /// Its repository and commit, if it came from the Hub.
     snapshot: Option<(String, String)>,
 }
 
 pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut Console) -> Outcome<Model> {
     let (typed, quiet) = (arguments.typed(), console.quiet);
-    let place = locate(&typed, arguments.revision.as_deref(), arguments.subfolder.as_deref(), quiet)?;
+    let place = locate(arguments, quiet)?;
     let mut base_used = None;
     let mut find_base = |named: Option<&str>| {
         let base =
             arguments.base.as_deref().or(named.map(Path::new)).ok_or("its config names none. Give it with --base")?;
         base_used = Some(base.to_string_lossy().into_owned());
         let remedy = if arguments.base.is_some() { "" } else { ". Give the base model with --base" };
-        Ok(locate(base, None, None, quiet).map_err(|failure| format!("{failure}{remedy}"))?.path)
+        Ok(locate(&ModelArguments::of(base.into()), quiet).map_err(|failure| format!("{failure}{remedy}"))?.path)
     };
     let checkpoint = match plugins.frontends.iter().find_map(|frontend| frontend.open(&place.path).transpose()) {
         Some(opened) => opened?,
@@ -78,7 +81,10 @@ pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut 
     let ggml_file =
         provenance.weight_files.first().filter(|_| provenance.container == "ggml" && arguments.name.is_none());
     let ggml_stem = ggml_file.and_then(|file| file.file_stem()).map(|stem| stem.to_string_lossy().into());
-    let name = arguments.name.clone().unwrap_or_else(|| name_of(&typed));
+    let is_mlx_file =
+        provenance.container == "mlx" && typed.is_file() && typed.file_stem().is_some_and(|stem| stem == "weights");
+    let name =
+        arguments.name.clone().unwrap_or_else(|| name_of(typed.parent().filter(|_| is_mlx_file).unwrap_or(&typed)));
     let (repository, commit) = place.snapshot.unzip();
     let config = provenance.side_file("adapter_config.json");
     let adapter = config.map(|config| Adapter { config: config.to_string_lossy().into(), base: base_used });
@@ -90,23 +96,35 @@ pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut 
         commit,
         adapter,
     };
-    Ok(Model { checkpoint, identity, ggml_stem })
+    Ok(Model { checkpoint, identity, ggml_stem, card: place.card })
 }
 
 /// A path that exists wins over a name on the Hub.
-fn locate(typed: &Path, revision: Option<&str>, subfolder: Option<&str>, quiet: bool) -> Outcome<Place> {
+fn locate(arguments: &ModelArguments, quiet: bool) -> Outcome<Place> {
+    let (typed, subfolder) = (arguments.typed(), arguments.subfolder.as_deref());
     if typed.symlink_metadata().is_ok() {
-        return Ok(Place { path: subfolder.map_or(typed.into(), |inner| typed.join(inner)), snapshot: None });
+        // A card beside a lone file may be about anything.
+        let card = typed.join(super::card::NAME);
+        return Ok(Place { path: subfolder.map_or(typed.clone(), |inner| typed.join(inner)), card, snapshot: None });
     }
     #[cfg(feature = "hub")]
     if let Some(model) = typed.to_str().filter(|model| wgc_hub::is_model_name(model)) {
-        let request = wgc_hub::Request { model, revision, subfolder };
+        let request = wgc_hub::Request {
+            model,
+            revision: arguments.revision.as_deref(),
+            subfolder,
+            wants_card: arguments.wants_card,
+        };
         let fetched = wgc_hub::fetch(&request, &mut super::hub::Progress::new(quiet));
         let snapshot = fetched.map_err(|error| Failure::Input(error.to_string()))?;
-        return Ok(Place { path: snapshot.folder, snapshot: Some((snapshot.repository, snapshot.commit)) });
+        return Ok(Place {
+            path: snapshot.folder,
+            card: snapshot.card,
+            snapshot: Some((snapshot.repository, snapshot.commit)),
+        });
     }
     #[cfg(not(feature = "hub"))]
-    let _ = (revision, quiet);
+    let _ = quiet;
     Err(Failure::Input(format!(
         "{}: no such file or folder. MODEL is a path, a Hub id such as openai/whisper-small, or a stock name such as small",
         typed.display()
@@ -125,7 +143,6 @@ fn name_of(typed: &Path) -> String {
     if typed.is_file() {
         let generic = [
             "model",
-            "weights",
             "pytorch_model",
             "adapter_model",
             "encoder_model",

@@ -47,6 +47,10 @@ impl Target for CTranslate2FasterWhisper {
         Some(mode)
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("ctranslate2")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let (decoder, recipe) = (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(settings));
         let usage = format!(

@@ -27,6 +27,10 @@ impl Target for OpenVinoGenAi {
         vec![POOL_SILENCE]
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("openvino")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         require_whole_seconds("OpenVINO GenAI", settings)?;
         let mut plan = Plan::new(openvino::recipe(settings), &usage(checkpoint.prompt(), openvino::devices(settings)));

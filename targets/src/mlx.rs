@@ -43,6 +43,10 @@ impl Target for MlxWhisper {
         })
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("mlx")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         weights_only::require_usual_layers(FORMAT, checkpoint, || ELSEWHERE)?;
         let recipe = weights_only::recipe(settings);

@@ -36,6 +36,10 @@ impl Target for OnnxOptimum {
         vec![POOL_SILENCE]
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("transformers")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         require_whole_seconds("optimum", settings)?;
         let usage = "In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained(folder)";

@@ -38,6 +38,10 @@ impl Target for OnnxSherpa {
         vec![POOL_SILENCE]
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("sherpa-onnx")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let (sizes, recipe) = (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(settings));
         let (suffix, bytes) = match (&recipe.quantization, recipe.precision) {

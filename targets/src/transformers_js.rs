@@ -2,7 +2,7 @@
 
 use serde_json::{Map, json};
 use wgc_api::emit::Onnx;
-use wgc_api::whisper::{Prompt, Task};
+use wgc_api::whisper::Task;
 use wgc_api::{Checkpoint, Error, Graph, Mode, Plan, Precision, Result, Settings, Target, TargetOption};
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
@@ -47,6 +47,10 @@ impl Target for OnnxTransformersJs {
         vec![POOL_SILENCE]
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("transformers.js")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         if settings.audio_ctx.is_some() {
             let reason = "transformers.js moves through audio 30 seconds at a time, so it cannot use --audio-ctx. Use --pool-silence alone";
@@ -62,7 +66,7 @@ impl Target for OnnxTransformersJs {
             (_, true) => Q4F16,
         };
         recipe.computes_in_f32 &= dtype.0 != Q4F16.0;
-        let mut plan = Plan::new(recipe, &usage(checkpoint.prompt(), &dtype, settings));
+        let mut plan = Plan::new(recipe, &usage(checkpoint, &dtype, settings));
         plan.files.share_folder(FOLDER);
 
         let stem = |half: &str| format!("{FOLDER}/{half}{}", dtype.1);
@@ -101,10 +105,14 @@ fn add_side_files(checkpoint: &Checkpoint, halves: [(&str, &Graph); 2], plan: &m
     Ok(())
 }
 
-fn usage(prompt: &Prompt, Dtype(dtype, ..): &Dtype, settings: &Settings) -> String {
+fn usage(checkpoint: &Checkpoint, Dtype(dtype, ..): &Dtype, settings: &Settings) -> String {
     // A bare name would be taken for one on the Hub.
     let folder = json!(std::path::Path::new(".").join(&settings.folder).to_string_lossy());
-    let language = prompt.language.as_ref().map(|code| format!(", language: {}", json!(code))).unwrap_or_default();
+    // It detects no language, and takes a multilingual model to hear English.
+    let (prompt, is_multilingual) =
+        (checkpoint.prompt(), checkpoint.vocabulary().is_ok_and(|tokens| tokens.special().multilingual));
+    let language = prompt.language.as_deref().or(is_multilingual.then_some("en"));
+    let language = language.map(|code| format!(", language: {}", json!(code))).unwrap_or_default();
     let task = if prompt.task == Task::Translate { ", task: \"translate\"" } else { "" };
     format!(
         "In JavaScript, with 16 kHz samples:\n  import {{ pipeline }} from \"@huggingface/transformers\";\n  \

@@ -35,6 +35,10 @@ impl Target for CoreMlWhisperKit {
         coreml::options()
     }
 
+    fn hub_library(&self) -> Option<&str> {
+        Some("whisperkit")
+    }
+
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         require_known_padding("Core ML", settings)?;
         if !settings.encoder_only {

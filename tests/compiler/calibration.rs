@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Sandbox, sized, wav};
+use crate::support::{Sandbox, beeps, sized, wav};
 
 const SPEECH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/speech/src/speech.flac");
 
@@ -12,7 +12,7 @@ fn sandbox() -> Sandbox {
     let model = sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12));
     sandbox.save("m.safetensors", &model, |_, _| {});
     sandbox.write("heard/a.flac", fs::read(SPEECH).unwrap());
-    sandbox.write("heard/b.wav", wav(16_000, 1, 1.5, 0.5));
+    sandbox.write("heard/b.wav", beeps(1.5));
     sandbox
 }
 
@@ -45,7 +45,7 @@ fn each_kind_of_target_gets_closer_at_the_same_size() {
 fn the_bytes_follow_from_the_sound_and_not_from_names_or_threads() {
     let sandbox = sandbox();
     sandbox.write("renamed/z.flac", fs::read(SPEECH).unwrap());
-    sandbox.write("renamed/deep/a.wav", wav(16_000, 1, 1.5, 0.5));
+    sandbox.write("renamed/deep/a.wav", beeps(1.5));
     sandbox.write("renamed/metadata.csv", "not, a\n\"table");
     let compile = "compile m.safetensors -o openvino --for genai --quantize int4";
     let report = sandbox.json(&format!("{compile} --calibrate heard --out-dir one"));
@@ -63,10 +63,11 @@ fn the_bytes_follow_from_the_sound_and_not_from_names_or_threads() {
 #[test]
 fn scant_speech_and_reused_clips_are_warned_of() {
     let sandbox = sandbox();
-    sandbox.write("silence.wav", wav(16_000, 1, 2.0, 0.0));
+    sandbox.write("steady/silence.wav", wav(16_000, 1, 2.0, 0.0));
+    sandbox.write("steady/hum.wav", wav(16_000, 2, 2.0, 0.5));
     let verify = "verify m.safetensors -o openvino --quantize int8 --audio heard/b.wav --calibrate";
-    let scant = sandbox.succeed(&format!("{verify} silence.wav")).stderr;
-    assert!(scant.contains("only 0.0 s of sound") && !scant.contains("flatter"), "{scant}");
+    let scant = sandbox.succeed(&format!("{verify} steady")).stderr;
+    assert!(scant.contains("only 0.0 s of speech") && !scant.contains("flatter"), "{scant}");
     assert!(sandbox.succeed(&format!("{verify} heard")).stderr.contains("calibrated on 1 of the 1 clips"));
 }
 

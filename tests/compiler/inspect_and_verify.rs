@@ -13,7 +13,10 @@ fn inspect_describes_a_model_without_reading_a_weight() {
 fn inspect_says_which_targets_are_out_of_reach() {
     let report = Sandbox::new().json(&format!("inspect {MODEL}"));
     let refused = report["reachable"].as_array().unwrap().iter().filter(|target| !target["refusal"].is_null());
-    assert_eq!(refused.map(|target| &target["format"]).collect::<Vec<_>>(), ["coreml", "openvino", "onnx", "ggml"]);
+    assert_eq!(
+        refused.map(|target| &target["format"]).collect::<Vec<_>>(),
+        ["coreml", "openvino", "onnx", "onnx", "onnx", "ggml", "ctranslate2", "mlx"]
+    );
 }
 
 #[test]

@@ -7,5 +7,7 @@ mod inspect_and_verify;
 mod listening;
 mod output_folder;
 mod plug_in;
+mod publishing;
+mod runtimes;
 mod snapshots;
 mod support;

@@ -134,8 +134,18 @@ impl Sandbox {
 
 /// A tone as a 16-bit WAV file.
 pub fn wav(rate: u32, channels: u16, seconds: f32, level: f32) -> Vec<u8> {
-    let tone =
-        |frame: u32| (level * 32767.0 * (frame as f32 * 440.0 * std::f32::consts::TAU / rate as f32).sin()) as i16;
+    shaped_wav(rate, channels, seconds, |_| level)
+}
+
+/// A tone that comes and goes, as speech does.
+pub fn beeps(seconds: f32) -> Vec<u8> {
+    shaped_wav(16_000, 1, seconds, |frame| (frame % 4000) as f32 / 8000.0)
+}
+
+fn shaped_wav(rate: u32, channels: u16, seconds: f32, level: impl Fn(u32) -> f32) -> Vec<u8> {
+    let tone = |frame: u32| {
+        (level(frame) * 32767.0 * (frame as f32 * 440.0 * std::f32::consts::TAU / rate as f32).sin()) as i16
+    };
     let frames = 0..(rate as f32 * seconds) as u32;
     let data: Vec<u8> = frames.flat_map(|frame| tone(frame).to_le_bytes().repeat(channels.into())).collect();
     let (size, frame_bytes) = (data.len() as u32, 2 * u32::from(channels));

@@ -25,7 +25,7 @@ def transcribe(folder, audio, **options):
 def test_the_words_the_language_and_the_times(compiled, ref, options):
     heard = transcribe(compiled(TARGET + options), ref.audio, enable_token_timestamps=True)
     assert (heard.lang, words(heard.text)) == ("en", words(ref.text))
-    assert abs(heard.timestamps[heard.tokens.index(" what")] - 5.3) < 0.4
+    assert heard.timestamps == sorted(heard.timestamps) and 9 < heard.timestamps[-2] < 11
 
 
 def test_a_fine_tune_in_a_lone_file(compiled, fine_tune):
@@ -34,11 +34,17 @@ def test_a_fine_tune_in_a_lone_file(compiled, fine_tune):
 
 
 @pytest.mark.parametrize("zeros", [0, 333, 1000])
-def test_a_short_mel_gives_the_whole_windows_values(compiled, ref, zeros):
-    mel = np.pad(ref.mel[..., :1104], ((0, 0), (0, 0), (0, zeros)))
-    values = Graph(compiled(TARGET) / "tiny-encoder.onnx")({"mel": mel})["n_layer_cross_v"]
-    wanted = ref.model.model.decoder.layers[0].encoder_attn.v_proj(torch.tensor(ref.hidden)).numpy()
-    assert error(values[0, :6].transpose(1, 0, 2).reshape(1, 1500, 384), wanted) <= 1e-4
+def test_a_short_mel_gives_the_whole_windows_logits_and_attention(compiled, ref, zeros):
+    encoder, decoder = (Graph(compiled(TARGET) / f"tiny-{half}.onnx") for half in ("encoder", "decoder"))
+    feed = encoder({"mel": np.pad(ref.mel[..., :1104], ((0, 0), (0, 0), (0, zeros)))})
+    caches = {f"n_layer_self_{part}_cache": np.zeros((4, 1, 448, 384), np.float32) for part in "kv"}
+    for start, end in [(0, 4), (4, 5), (5, 8)]:
+        feed |= {f"in_{name}": cache for name, cache in caches.items()}
+        out = decoder(feed | {"tokens": np.array([ref.tokens[start:end]]), "offset": np.array([start])})
+        caches = {name: out[f"out_{name}"] for name in caches}
+        assert error(out["logits"][0], ref.logits[start:end]) <= 1e-4
+    alignment = ref.alignment(ref.model.generation_config.alignment_heads)
+    assert error(out["cross_attention_weights"][0].mean(axis=0), alignment[5:8]) <= 1e-3
 
 
 class Memory(torch.nn.Module):

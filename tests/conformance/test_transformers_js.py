@@ -41,13 +41,21 @@ def published():
     return Path(snapshot_download("Xenova/whisper-tiny", allow_patterns=["*.json", *names]))
 
 
+def starts(heard):
+    return np.array([chunk["timestamp"][0] for chunk in heard["chunks"]])
+
+
+@pytest.fixture(scope="module")
+def published_starts(library, published, ref):
+    return starts(library.in_node(published, "fp32", ref.audio, return_timestamps="word"))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_each_dtype_of_one_folder_has_the_words_and_their_times(library, shared, ref, dtype):
+def test_each_dtype_of_one_folder_has_the_words_and_their_times(library, shared, published_starts, ref, dtype):
     heard = library.in_node(shared, dtype, ref.audio, return_timestamps="word")
     assert words(heard["text"]) == words(ref.text)
-    starts = {words(chunk["text"])[0]: chunk["timestamp"][0] for chunk in reversed(heard["chunks"])}
-    # The speaker pauses before "not" and before "what".
-    assert abs(starts["not"] - 4.0) < 0.4 and abs(starts["what"] - 5.3) < 0.4
+    shifts = np.abs(starts(heard) - published_starts)
+    assert np.median(shifts) <= 0.04 and (dtype != "fp32" or shifts.max() == 0)
 
 
 def test_a_fine_tune_in_a_lone_file(library, compiled, fine_tune):

@@ -87,6 +87,15 @@ fn only_the_needed_files_are_fetched_and_only_once() {
 }
 
 #[test]
+fn the_card_is_fetched_for_its_licence_when_one_is_written() {
+    let user = User::new();
+    user.hub.state().files.insert("README.md".into(), b"---\nlicense: mit\n---\n".into());
+    user.succeeds("tiny --model-card", &[]);
+    let card = fs::read_to_string(user.home.path().join("openvino/README.md")).unwrap();
+    assert!(card.contains("license: \"mit\"") && card.contains(&format!("base_model: \"{REPOSITORY}\"")), "{card}");
+}
+
+#[test]
 fn a_new_commit_fetches_only_what_changed() {
     let user = User::new();
     user.succeeds("tiny", &[]);

@@ -7,7 +7,6 @@ use wgc_driver::Result;
 use wgc_interpreter::{Options, Program, Session, Tensor};
 use wgc_ir::{Builder, Call, Constant, Module, Node, Op, Role, Value};
 use wgc_quantize::{Reading, Statistics};
-use wgc_whisper::Checkpoint;
 
 use super::tuning::Tuning;
 use crate::plain;
@@ -41,7 +40,9 @@ pub(super) struct Input {
 /// What the rows of one run count for.
 #[derive(Clone, Copy)]
 pub(super) struct Share {
-    /// The weight of a token.
+    /// The weight of the window.
+    pub window: f32,
+    /// That of a token, beside it.
     pub text: f32,
     /// How much of the audio is sound, unless it has been counted already.
     pub sound: Option<f32>,
@@ -89,8 +90,8 @@ impl Layer {
     }
 
     /// Empty statistics for each input that somebody needs.
-    pub(super) fn statistics(&self, model: &Checkpoint, tunings: &[Tuning]) -> Vec<Option<Statistics>> {
-        let is_needed = |input: &Input| tunings.iter().any(|tuning| tuning.reads(model, input));
+    pub(super) fn statistics(&self, tunings: &[Tuning]) -> Vec<Option<Statistics>> {
+        let is_needed = |input: &Input| tunings.iter().any(|tuning| tuning.reads(input));
         self.inputs
             .iter()
             .map(|input| is_needed(input).then(|| Statistics::new(input.readers[0].0.row_len())))
@@ -137,15 +138,15 @@ impl Input {
     fn count(&self, tensor: &Tensor, share: Share, statistics: &mut Statistics) {
         let width = statistics.width();
         match (self.is_audio, share.sound) {
-            (false, _) => statistics.add(tensor.values().to_vec(), share.text),
+            (false, _) => statistics.add(tensor.values().to_vec(), share.window * share.text),
             (true, None) => {}
             (true, Some(sound)) => {
                 let mut rows = self.rows(tensor, width);
                 let end = (((rows.len() / width) as f32 * sound).ceil() as usize * width).min(rows.len());
                 let padding = rows[end..].chunks(width).step_by(PADDING_STRIDE).flatten().copied().collect();
                 rows.truncate(end);
-                statistics.add(rows, 1.0);
-                statistics.add(padding, PADDING_WEIGHT * PADDING_STRIDE as f32);
+                statistics.add(rows, share.window);
+                statistics.add(padding, share.window * PADDING_WEIGHT * PADDING_STRIDE as f32);
             }
         }
     }

@@ -4,6 +4,7 @@
 
 mod corpus;
 mod layer;
+mod named;
 mod outliers;
 mod texts;
 mod tuning;
@@ -57,6 +58,8 @@ struct Window {
     audio: Spilled,
     /// How much of it is sound, from 0 to 1. The rest is padding.
     sound: f32,
+    /// How many times it counts.
+    weight: f32,
     texts: Vec<Text>,
 }
 
@@ -79,7 +82,7 @@ impl Calibrator {
             tunings.push(tuning);
             model = windowed;
         }
-        Ok(Self { model, tunings })
+        Ok(Self { model: named::with_names(&model)?, tunings })
     }
 
     /// The model that will listen.
@@ -102,10 +105,10 @@ impl Calibrator {
     pub fn run(mut self, corpus: &Corpus, progress: &Progress) -> Result<Vec<(Calibration, Vec<String>)>> {
         let (mut windows, codes) = (self.spectrograms(corpus)?, new_spill()?);
         for layer in Layer::all(&plain::encoder(&self.model)?.module)? {
-            let (next, mut statistics) = (new_spill()?, layer.statistics(&self.model, &self.tunings));
+            let (next, mut statistics) = (new_spill()?, layer.statistics(&self.tunings));
             let mut session = layer.session()?;
             for window in &mut windows {
-                let share = Share { text: 0.0, sound: Some(window.sound) };
+                let share = Share { window: window.weight, text: 0.0, sound: Some(window.sound) };
                 let result = layer.run(&mut session, |_| window.audio.read(), share, &mut statistics)?;
                 window.audio = Spilled::new(&next, &result)?;
                 progress();
@@ -127,19 +130,19 @@ impl Calibrator {
         let stage = Stage::new(&graph, &graph.module, Purpose::Plain, true)?;
         let (length, encoded) =
             (self.model.dimensions().window_samples(), self.model.encoded_positions() * FRAMES_PER_POSITION * HOP);
-        let window = |samples: Result<Vec<f32>>| {
+        let window = |(samples, weight): (Result<Vec<f32>>, f32)| {
             let mut samples = samples?;
             let sound = samples.len() as f32 / encoded as f32;
             samples.resize(length, 0.0);
             let mel = stage.run(&mut stage.session(), vec![Tensor::new(&[length], samples)?], None)?.remove(0).1;
-            Ok(Window { audio: Spilled::new(&spill, &mel)?, sound, texts: Vec::new() })
+            Ok(Window { audio: Spilled::new(&spill, &mel)?, sound, weight, texts: Vec::new() })
         };
-        corpus.listen().map(window).collect()
+        corpus.listen()?.map(window).collect()
     }
 
     /// Takes every text through one layer of the decoder.
     fn decode(&self, layer: &Layer, windows: &mut [Window], progress: &Progress) -> Result<Vec<Option<Statistics>>> {
-        let (next, mut statistics) = (new_spill()?, layer.statistics(&self.model, &self.tunings));
+        let (next, mut statistics) = (new_spill()?, layer.statistics(&self.tunings));
         let mut session = layer.session()?;
         for window in windows {
             let (audio, mut sound) = (window.audio.read()?, Some(window.sound));
@@ -152,7 +155,7 @@ impl Calibrator {
                 let result = layer.run(
                     &mut session,
                     input,
-                    Share { text: text.weight, sound: sound.take() },
+                    Share { window: window.weight, text: text.weight, sound: sound.take() },
                     &mut statistics,
                 )?;
                 text.state = Some(Spilled::new(&next, &result)?);
@@ -164,8 +167,8 @@ impl Calibrator {
 
     fn solve(&mut self, layer: &Layer, statistics: Vec<Option<Statistics>>, codes: &Arc<Spill>) -> Result<()> {
         let gathered = layer.inputs.iter().zip(statistics).filter_map(|(input, statistics)| Some((input, statistics?)));
-        gathered.into_iter().try_for_each(|(input, statistics)| {
-            tuning::solve(&mut self.tunings, &self.model, input, &statistics, codes)
-        })
+        gathered
+            .into_iter()
+            .try_for_each(|(input, statistics)| tuning::solve(&mut self.tunings, input, &statistics, codes))
     }
 }

@@ -2,14 +2,16 @@
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use wgc_driver::{Calibration, Planned, Result, Settings, Target};
-use wgc_ir::{Constant, DType};
+use wgc_ir::{Constant, DType, Leaf, LeafError};
 use wgc_quantize::{Feedback, Scheme, Spill, Statistics, Survey};
 use wgc_whisper::Checkpoint;
 
 use super::layer::Input;
+use super::named::name_of;
 use super::outliers;
 use crate::unspillable;
 
@@ -20,8 +22,19 @@ pub(super) struct Tuning {
     found: HashMap<String, Constant>,
 }
 
-fn name_of<'m>(model: &'m Checkpoint, weight: &Constant) -> &'m str {
-    model.weights().find(|(_, own)| *own == weight).expect("a plain graph holds its model's weights").0
+/// Other values for a vector. Unlike a literal, it is laid out as any weight is.
+fn in_place_of(vector: &Constant, values: Vec<f32>) -> Constant {
+    struct Held(Vec<f32>);
+
+    impl Leaf for Held {
+        fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
+            out.copy_from_slice(&self.0[rows]);
+            Ok(())
+        }
+    }
+
+    let (file, tensor) = vector.origin().unwrap_or_default();
+    Constant::lazy(file, tensor, vector.shape(), Held(values))
 }
 
 impl Tuning {
@@ -48,29 +61,27 @@ impl Tuning {
     }
 
     /// Whether it quantizes any matrix that multiplies this.
-    pub(super) fn reads(&self, model: &Checkpoint, input: &Input) -> bool {
-        input.readers.iter().any(|(weight, _)| self.schemes.contains_key(name_of(model, weight)))
+    pub(super) fn reads(&self, input: &Input) -> bool {
+        input.readers.iter().any(|(weight, _)| self.schemes.contains_key(name_of(weight)))
     }
 
     /// Chooses the codes of the matrices that read an input, after multiplying their columns by `factors`.
     fn choose(
         &mut self,
-        model: &Checkpoint,
         input: &Input,
         factors: Option<&Constant>,
         feedback: &Feedback,
         codes: &Arc<Spill>,
     ) -> Result<()> {
         for (weight, bias) in &input.readers {
-            let name = name_of(model, weight);
+            let name = name_of(weight);
             let mut weight = factors.map_or(Ok(weight.clone()), |factors| weight.scale(factors))?;
             if let Some(&scheme) = self.schemes.get(name) {
                 let solution = feedback.solve(&weight, scheme)?;
                 if let Some(bias) = bias {
                     let corrected =
                         bias.to_vec()?.into_iter().zip(&solution.shortfall).map(|(bias, lacking)| bias + lacking);
-                    self.found
-                        .insert(name_of(model, bias).into(), Constant::literal(DType::F32, bias.shape(), corrected)?);
+                    self.found.insert(name_of(bias).into(), in_place_of(bias, corrected.collect()));
                 }
                 weight = solution.into_weight(codes).map_err(unspillable)?;
             }
@@ -101,32 +112,20 @@ impl Tuning {
 }
 
 /// Chooses every build's codes for the matrices that read one input.
-pub(super) fn solve(
-    tunings: &mut [Tuning],
-    model: &Checkpoint,
-    input: &Input,
-    statistics: &Statistics,
-    codes: &Arc<Spill>,
-) -> Result<()> {
+pub(super) fn solve(tunings: &mut [Tuning], input: &Input, statistics: &Statistics, codes: &Arc<Spill>) -> Result<()> {
     let shared = LazyCell::new(|| Feedback::new(statistics, input.reading));
-    for tuning in tunings.iter_mut().filter(|tuning| tuning.reads(model, input)) {
+    for tuning in tunings.iter_mut().filter(|tuning| tuning.reads(input)) {
         let Some(norm) = input.norm.as_ref().filter(|_| tuning.moves_outliers) else {
-            shared.iter().try_for_each(|feedback| tuning.choose(model, input, None, feedback, codes))?;
+            shared.iter().try_for_each(|feedback| tuning.choose(input, None, feedback, codes))?;
             continue;
         };
         let factors = outliers::factors(statistics, input.readers.iter().map(|(weight, _)| weight))?;
         let Some(feedback) = Feedback::new(&statistics.divided(&factors), input.reading) else { continue };
         for vector in norm {
             let divided = vector.to_vec()?.into_iter().zip(&factors).map(|(number, factor)| number / factor);
-            tuning.found.insert(name_of(model, vector).into(), Constant::literal(DType::F32, vector.shape(), divided)?);
+            tuning.found.insert(name_of(vector).into(), in_place_of(vector, divided.collect()));
         }
-        tuning.choose(
-            model,
-            input,
-            Some(&Constant::literal(DType::F32, &[factors.len()], factors)?),
-            &feedback,
-            codes,
-        )?;
+        tuning.choose(input, Some(&Constant::literal(DType::F32, &[factors.len()], factors)?), &feedback, codes)?;
     }
     Ok(())
 }

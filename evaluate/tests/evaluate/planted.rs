@@ -73,6 +73,12 @@ impl Fault {
                 builder
                     .apply(op.clone(), &if is_key { [operands[1], operands[0]] } else { [operands[0], operands[1]] })?
             }
+            (Self::CacheOneOff, op @ Op::Binary(Binary::Add), _)
+                if module.inputs().iter().any(|port| port.name == "offset" && node.operands.contains(&port.value)) =>
+            {
+                let positions = builder.apply(op.clone(), operands)?;
+                next(builder, positions)?
+            }
             (Self::CacheOneOff, Op::Reshape(shape), Call::Unary { x }) if shape[..] == [1, 224, 1] => {
                 let pieces = builder.apply_all(Op::Split { axis: 1, sizes: vec![223, 1] }, &[x])?;
                 let turned = builder.concat(&[pieces[1], pieces[0]], 1)?;
@@ -111,9 +117,25 @@ impl Fault {
 
 /// In each mode the sound build passes, and each fault that it can have fails. Returns how many those are.
 fn faults_fail_in_every_mode(target: &dyn Target) -> usize {
-    let model = model_for(target);
+    let fitting = target.quantizations().iter().copied().filter(|mode| !mode.ends_with("_k"));
+    faults_fail(model_for(target), target, [None].into_iter().chain(fitting.map(Some)))
+}
+
+/// These need rows of 256. The loosest bound is the one to try.
+#[test]
+fn ggml_in_three_bits() {
+    let mut sizes = *model_for(&GgmlWhisperCpp).dimensions();
+    sizes.width = 256;
+    [&mut sizes.encoder].into_iter().chain(&mut sizes.decoder).for_each(|stack| stack.hidden = 1024);
+    assert_eq!(
+        faults_fail(wgc_whisper::miniature::checkpoint(sizes, 1), &GgmlWhisperCpp, [Some("q3_k")].into_iter()),
+        5
+    );
+}
+
+fn faults_fail<'m>(model: Checkpoint, target: &dyn Target, modes: impl Iterator<Item = Option<&'m str>>) -> usize {
     let (reference, mut planted) = (reference(&model), 0);
-    for mode in [None].into_iter().chain(target.quantizations().iter().copied().map(Some)) {
+    for mode in modes {
         assert_eq!(verify(&reference, &build(plan(&model, target, mode))).faults, [""; 0], "{mode:?}");
         planted = 0;
         for fault in [
@@ -151,5 +173,9 @@ each_target! {
     whisper_mgx: MiGraphXWhisperMgx => 7,
     amd_example: MiGraphXAmdExample => 7,
     optimum: OnnxOptimum => 7,
+    transformers_js: OnnxTransformersJs => 7,
+    sherpa_onnx: OnnxSherpa => 7,
     ggml: GgmlWhisperCpp => 5,
+    ctranslate2: CTranslate2FasterWhisper => 5,
+    mlx: MlxWhisper => 5,
 }

@@ -46,7 +46,7 @@ impl<'a> Graph<'a> {
         let mut graph = Self { store, output: "", second_output: "", inputs, producers, tensors, codings, steps };
         graph.add(main);
         // A merged decoder is one `If`, and only its branch without a cache uses every weight.
-        let merged = graph.producer(graph.output).filter(|node| node.is("If"));
+        let merged = graph.producer(graph.skip(graph.output, Node::is_copy)).filter(|node| node.is("If"));
         if let Some(branch) = merged.and_then(|node| node.attribute("else_branch")?.g.as_deref()) {
             graph.add(branch);
         }

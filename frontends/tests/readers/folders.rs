@@ -160,7 +160,6 @@ fn tensors_that_are_not_one_whisper_are_refused() {
         (with(name, &[0]), [name, "DeepSpeed"]),
         (with(name, &[1; 9]), [name, "limit of 8"]),
         (with("encoder.layers.0.adapter.weight", &[8]), ["adapter.weight", "no part of Whisper"]),
-        (with("encoder.blocks.0.mlp1.weight", &[8]), ["MLX", "converted from"]),
         (renamed(&model(), |name| name.replace("conv", "dense")), ["not a Whisper", "conv1"]),
         (twice, ["more than one model", "ema."]),
     ] {
@@ -208,7 +207,10 @@ fn files_that_are_no_checkpoint_say_what_they_are() {
         (b"\xff\xfe<\0h\0t\0m\0l\0>\0", "web page"),
         (b"<?xml version=\"1.0\"?>\n<net name=\"a\">", "OpenVINO"),
         (b"GGUF\x03\0\0\0", "GGUF"),
-        (b"\x06\0\0\0\x0c\0WhisperSpec\0", "CTranslate2"),
+        (
+            b"\x06\0\0\0\x10\0TransformerSpec\0\x07\0\0\0",
+            "CTranslate2 model of the kind TransformerSpec, not a Whisper",
+        ),
         (b"\0\0\0\x10\0\0\0\0{", "limit of 33554432"),
     ] {
         let folder = Folder::with_config();

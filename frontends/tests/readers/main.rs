@@ -2,10 +2,12 @@
 
 mod adapters;
 mod changes;
+mod ctranslate2;
 mod exporter;
 mod folders;
 mod ggml;
 mod limits;
+mod mlx;
 mod onnx;
 mod pickler;
 mod pytorch;

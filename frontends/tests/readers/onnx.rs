@@ -77,7 +77,7 @@ fn a_graph_that_computes_something_else_is_refused() {
         (|graph| node(graph, "LayerNormalization").input[0] = "audio".into(), "sum of a block's input"),
         (|graph| masking(graph).input[0] = "t1".into(), "causal mask"),
         (|graph| node(graph, "Softmax").input[0] = masking(graph).input[1].clone(), "causal mask"),
-        (|graph| node(graph, "Gemm").op_type = "MatMulInteger".into(), "quantized"),
+        (|graph| node(graph, "Gemm").op_type = "QLinearMatMul".into(), "quantized"),
         (|graph| node(graph, "Reshape").input[0] = "audio".into(), "cached step"),
         (|graph| node(graph, "Reshape").input[0] = node(graph, "Reshape").output[0].clone(), "cycle"),
     ];
@@ -101,6 +101,55 @@ fn the_float_files_of_one_export_are_taken() {
     assert_eq!([folder.weights("a-encoder.onnx"), folder.weights(DECODER)], [other, model()]);
     folder.assert_refused("", &["several models"]);
     folder.put(DECODER, "version https://git-lfs").assert_refused(ENCODER, &[DECODER, "LFS"]);
+}
+
+/// Stores the first matrix that multiplies as 8-bit codes, with a scale for each output.
+fn quantize_a_matrix(graph: &mut Graph) {
+    let product = node(graph, "MatMul").clone();
+    let weight = graph.initializer.iter_mut().find(|tensor| tensor.name == product.input[1]).unwrap();
+    let values: Vec<f32> = weight.raw_data.chunks(4).map(bytemuck::pod_read_unaligned).collect();
+    let scale = |index: usize| 0.005 + 0.0001 * (index % weight.dims[1] as usize) as f32;
+    let codes = values.iter().enumerate().map(|(index, value)| (value / scale(index) + 128.0).round() as u8);
+    let scales: Vec<f32> = (0..weight.dims[1] as usize).map(scale).collect();
+    let tensor = |name: &str, data_type, dims, data: Vec<u8>| onnx::Tensor {
+        name: name.into(),
+        data_type,
+        dims,
+        raw_data: data.into(),
+        ..Default::default()
+    };
+    let parts = [
+        tensor("scales", 1, vec![weight.dims[1]], bytemuck::cast_slice(&scales).into()),
+        tensor("zero", 2, vec![], vec![128]),
+    ];
+    *weight = tensor(&weight.name, 2, weight.dims.clone(), codes.collect());
+    graph.initializer.extend(parts);
+    graph.node.retain(|node| *node != product);
+    let names = |names: &[&str]| names.iter().map(|&name| name.into()).collect();
+    for (op_type, input, output) in [
+        ("DynamicQuantizeLinear", &[&*product.input[0]][..], &["codes", "step", "middle"][..]),
+        ("MatMulInteger", &["codes", &product.input[1], "middle", "zero"], &["sums"]),
+        ("Mul", &["step", "scales"], &["factors"]),
+        ("Mul", &["sums", "factors"], &[&*product.output[0]]),
+    ] {
+        graph.node.push(Node {
+            op_type: op_type.into(),
+            input: names(input),
+            output: names(output),
+            ..Default::default()
+        });
+    }
+}
+
+#[test]
+fn an_integer_product_is_read_as_the_float_one_with_a_warning() {
+    let folder = export(&model(), Style::Traced, quantize_a_matrix);
+    let checkpoint = folder.open("").unwrap();
+    for (read, original) in weights_of(&checkpoint).values().zip(model().values()) {
+        assert!(read.values.iter().zip(&original.values).all(|(read, original)| (read - original).abs() < 0.003));
+    }
+    assert!(checkpoint.provenance().warnings[0].contains("quantized to int8"));
+    folder.assert_survives_damage(DECODER);
 }
 
 #[test]

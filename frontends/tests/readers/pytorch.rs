@@ -112,7 +112,7 @@ fn pickles_built_to_exhaust_the_reader_are_refused() {
 
 #[test]
 fn other_zip_files_say_what_they_are() {
-    for (member, word) in [("a.npy", "MLX"), ("a/constants.pkl", "TorchScript"), ("a/model.pt", "Unpack")] {
+    for (member, word) in [("a.npy", "NumPy header"), ("a/constants.pkl", "TorchScript"), ("a/model.pt", "Unpack")] {
         Folder::empty().put("a", zip([(member.into(), Vec::new())])).assert_refused("a", &[word]);
     }
 }

@@ -44,7 +44,7 @@ impl Speech {
         }
         let (files, warnings) = search(path)?;
         let clips = files.with(Role::Audio).map(|file| Clip::in_folder(file.name.clone(), file.path.clone(), None));
-        Ok(Self { clips: clips.collect(), warnings })
+        Self { clips: clips.collect(), warnings }.unless_empty(path)
     }
 
     fn in_folder(folder: &Path) -> Result<Self, Error> {
@@ -57,11 +57,19 @@ impl Speech {
         if clips.iter().any(|clip| clip.text().is_some()) {
             let bare = clips.iter().filter(|clip| clip.text().is_none()).map(Clip::name);
             warnings.extend(listing("Left out of word error rates, since they have no text", bare));
-        } else {
+        } else if !clips.is_empty() {
             let tables = files.names(Role::OtherTable).chain(files.names(Role::Tsv));
             warnings.extend(listing("No texts were taken from these tables. Save yours as metadata.csv", tables));
         }
-        Ok(Self { clips, warnings })
+        Self { clips, warnings }.unless_empty(folder)
+    }
+
+    fn unless_empty(self, folder: &Path) -> Result<Self, Error> {
+        if !self.clips.is_empty() {
+            return Ok(self);
+        }
+        let reasons: String = self.warnings.iter().map(|warning| format!("{warning}. ")).collect();
+        Err(Error::new(folder, format!("this folder has no clips. {reasons}{WHAT_TO_GIVE}")))
     }
 
     /// At most `n` of the clips, evenly spaced from the first.
@@ -82,15 +90,11 @@ impl Speech {
     }
 }
 
-/// The files of a folder that has clips, and warnings about them.
+/// The files of a folder, and warnings about them.
 fn search(folder: &Path) -> Result<(Files, Vec<String>), Error> {
     let mut warnings = Vec::new();
     let files = Files::search(folder, &mut warnings)?;
     warnings.extend(listing("Left out, since wgc does not read their format", files.names(Role::ForeignAudio)));
-    if files.with(Role::Audio).next().is_none() {
-        let reasons: String = warnings.iter().map(|warning| format!("{warning}. ")).collect();
-        return Err(Error::new(folder, format!("this folder has no clips. {reasons}{WHAT_TO_GIVE}")));
-    }
     Ok((files, warnings))
 }
 

@@ -43,6 +43,12 @@ impl Files {
         self.open_folders.push(name.into());
     }
 
+    /// The subfolders in which other files may stay.
+    #[doc(hidden)]
+    pub fn shared_folders(&self) -> impl Iterator<Item = &str> {
+        self.open_folders.iter().map(String::as_str)
+    }
+
     /// The file or the bundle that a path belongs to.
     #[doc(hidden)]
     pub fn entry_of<'p>(&self, path: &'p str) -> &'p str {

@@ -26,6 +26,9 @@ pub(crate) const TOKENIZER_TABLES: [&str; 3] = [TOKENIZER[1], TOKENIZER[2], TOKE
 /// The tokens of a CTranslate2 model, in order of id. The first is the newer.
 pub(crate) const VOCABULARIES: [&str; 2] = ["vocabulary.json", "vocabulary.txt"];
 
+/// How the name of sherpa-onnx's tokens ends.
+pub(crate) const TOKEN_LIST: &str = "-tokens.txt";
+
 /// What PEFT and transformers themselves look for, in their order.
 pub(crate) fn usual_weights(has_adapter_config: bool) -> impl Iterator<Item = &'static str> {
     let adapters = ["adapter_model.safetensors", "adapter_model.bin"].into_iter().filter(move |_| has_adapter_config);

@@ -79,6 +79,8 @@ fn load(path: &Path, find_base: Option<&mut FindBase>) -> Result<Model, Error> {
         ctranslate2::add_side_files(&mut contents)?;
     } else if mlx::is_mlx(&contents) {
         mlx::convert(&mut contents)?;
+    } else if contents.provenance.container == "onnx" {
+        contents.provenance.side_files.extend(onnx::token_list(&contents.path));
     }
     let adapter = adapter::is_adapter(&contents).then(|| Adapter::split_off(&mut contents)).transpose()?;
     let mut model = match &adapter {

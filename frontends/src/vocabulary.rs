@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use serde::Deserialize;
 use wgc_codecs::alphabet;
 use wgc_codecs::huggingface::{self, AddedToken, Tokenizer};
 use wgc_whisper::vocabulary::{Token, TokenKind, Vocabulary};
 use wgc_whisper::{Checkpoint, Error, Provenance};
 
-use crate::layout::{TOKENIZER, VOCABULARIES};
+use crate::layout::{TOKEN_LIST, TOKENIZER, VOCABULARIES};
 use crate::limits;
+use crate::paths::file_name;
 use crate::prompt::check_placed_ids;
 
 /// Arranges for the tokenizer among the checkpoint's side files, or else the standard one, to be read when needed.
@@ -19,7 +22,8 @@ pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
     checkpoint.with_vocabulary(move |size| {
         let checked = |placed: Vocabulary| check_placed_ids(&files, mels, &placed).map(|()| placed);
         let Some(path) = TOKENIZER[..2].iter().chain(&VOCABULARIES).find_map(|name| files.side_file(name)) else {
-            return checked(Vocabulary::standard(size)?);
+            let list = files.side_files.iter().find(|path| file_name(path).ends_with(TOKEN_LIST));
+            return checked(list.map_or_else(|| Vocabulary::standard(size), |path| read_encoded(path, size))?);
         };
         let tokenizer = read(path, &files).map_err(|error| Error::SideFile(error.to_string()))?;
         let lists_specials = !tokenizer.added.is_empty() || tokenizer.vocabulary.len() >= size;
@@ -75,6 +79,21 @@ fn read_list(path: &Path) -> Result<Tokenizer, huggingface::Error> {
     Ok(tokenizer)
 }
 
+/// sherpa-onnx's list: on each line an ordinary token in base 64, and its id. The empty token is a lone `=`.
+fn read_encoded(path: &Path, size: usize) -> Result<Vocabulary, Error> {
+    let text = huggingface::read_text(path).map_err(|error| Error::SideFile(error.to_string()))?;
+    let token = |(id, line): (usize, &str)| {
+        let spelling = line.trim_end().strip_suffix(&format!(" {id}"));
+        let bytes = spelling.and_then(|spelling| BASE64_STANDARD_NO_PAD.decode(spelling.trim_end_matches('=')).ok());
+        bytes
+            .ok_or_else(|| Error::SideFile(format!("{}: line {} is not token {id} in base 64", path.display(), id + 1)))
+    };
+    Vocabulary::from_ordinary(
+        text.trim_end().lines().take(size).enumerate().map(token).collect::<Result<_, _>>()?,
+        size,
+    )
+}
+
 fn fit(Tokenizer { vocabulary, added, merges }: Tokenizer, size: usize) -> Result<Vocabulary, Error> {
     let ordinary = vocabulary.into_iter().map(|(id, bytes)| (id, Token::new(bytes, TokenKind::Ordinary)));
     // The first multilingual tokenizers list the table's one empty token again, as a special one.
@@ -122,6 +141,16 @@ mod tests {
         assert_eq!(whole.tokens(), parts.tokens());
         assert_eq!(parts.decode(&[4, 5, 2, 6, 1, 3]), " aa");
         assert_eq!(parts.merges(), [(b" ".to_vec(), b"a".to_vec())]);
+    }
+
+    #[test]
+    fn sherpas_list_is_read_and_a_gap_in_it_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("m-tokens.txt");
+        std::fs::write(&path, "YQ== 0\r\nIGI= 1\r\n= 2\r\n\r\n").unwrap();
+        assert_eq!(read_encoded(&path, 1611).unwrap().decode(&[1, 0, 2, 3]), " ba");
+        std::fs::write(&path, "YQ== 0\nIGI= 2\n").unwrap();
+        assert!(read_encoded(&path, 1611).err().unwrap().to_string().contains("m-tokens.txt: line 2"));
     }
 
     #[test]

@@ -25,12 +25,16 @@ fn sealed(text: &str) -> String {
     format!("{text}{SEAL}{digest} -->\n")
 }
 
+/// Whether the folder has a card as wgc wrote it. Git may have changed its line ends.
+pub(super) fn is_unedited(folder: &Path) -> bool {
+    let old = read_text(&folder.join(NAME)).unwrap_or_default().replace("\r\n", "\n");
+    old.rsplit_once(SEAL).is_some_and(|(text, _)| sealed(text) == old)
+}
+
 /// Refuses to replace a card that somebody else wrote, or has edited.
 pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
     let path = folder.join(NAME);
-    // Git may have changed its line ends.
-    let is_intact = |old: String| old.rsplit_once(SEAL).is_some_and(|(text, _)| sealed(text) == old);
-    if fs::symlink_metadata(&path).is_err() || read_text(&path).is_ok_and(|old| is_intact(old.replace("\r\n", "\n"))) {
+    if fs::symlink_metadata(&path).is_err() || is_unedited(folder) {
         return Ok(());
     }
     Err(Error::Refused(format!(
@@ -40,7 +44,13 @@ pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
 }
 
 /// `accuracies` has one for each job, or none.
-pub(super) fn write(model: &Model, jobs: &[Job], builds: &[Build], accuracies: &[Option<Accuracy>]) -> Result<String> {
+pub(super) fn write(
+    model: &Model,
+    jobs: &[Job],
+    builds: &[Build],
+    accuracies: &[Option<Accuracy>],
+    is_against_another: bool,
+) -> Result<String> {
     let (origin, targets) = (Origin::of(model), || jobs.iter().map(|job| job.target));
     let tags = ["whisper", "audio", "automatic-speech-recognition"]
         .into_iter()
@@ -68,8 +78,9 @@ pub(super) fn write(model: &Model, jobs: &[Job], builds: &[Build], accuracies: &
         let relation = if model.identity.repository.is_some() { " from" } else { ", and based on" };
         _ = write!(text, "{relation} [{}](https://huggingface.co/{base})", plain(base));
     }
-    text.extend(origin.licence.map(|licence| format!(", whose licence is {}", plain(&licence))));
+    text.extend(origin.licence.map(|licence| format!(". Its licence is {}", plain(&licence))));
     text += ".\n";
+    let reference = if is_against_another { "another checkpoint" } else { "the f32 model" };
 
     for (index, (job, build)) in jobs.iter().zip(builds).enumerate() {
         // The reader's folder is not this one.
@@ -78,15 +89,15 @@ pub(super) fn write(model: &Model, jobs: &[Job], builds: &[Build], accuracies: &
         let usage = Planned::new(&model.checkpoint, job.target, &settings)?.plan.usage;
         _ = write!(text, "\n## {}\n\n", plain(&job.summary(build).to_string()));
         text.extend(usage.split(['\n', '\r']).map(|line| format!("    {line}\n")));
-        text.extend(accuracies.get(index).and_then(Option::as_ref).map(measured));
+        text.extend(accuracies.get(index).and_then(Option::as_ref).map(|accuracy| measured(accuracy, reference)));
     }
     Ok(sealed(&(text + "\n")))
 }
 
-fn measured(accuracy: &Accuracy) -> String {
+fn measured(accuracy: &Accuracy, reference: &str) -> String {
     let Accuracy { clips, seconds, changed_words, .. } = accuracy;
     let mut text = format!(
-        "\nMeasured by `wgc verify` against the f32 model, on {clips} clips ({seconds:.0} s), in wgc's interpreter and on no device:\n\n\
+        "\nMeasured by `wgc verify` against {reference}, on {clips} clips ({seconds:.0} s), in wgc's interpreter and on no device:\n\n\
          - KL divergence of the next token: {}\n- Changed words: {changed_words:.1}%\n",
         figures::kl(accuracy.kl)
     );
@@ -113,14 +124,19 @@ impl Origin {
         let card = read_text(&model.card).unwrap_or_default();
         let front = || card.lines().skip(1).take_while(|line| card.starts_with("---") && *line != "---");
         let stated = |key: &str| {
-            let value =
-                front().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.trim().trim_matches(['"', '\'']);
+            let mut rest = front().skip_while(|line| line.split_once(':').is_none_or(|(found, _)| found != key));
+            let beside = rest.next()?.split_once(':')?.1.trim();
+            // Of a list, the first.
+            let value = if beside.is_empty() { rest.next()?.trim().strip_prefix("- ")? } else { beside };
+            let value = value.split(',').next()?.trim_matches(['"', '\'', '[', ']', ' ']);
             (!value.is_empty()).then(|| value.to_owned())
         };
-        // Training records the model that it started from, by its id or by a path.
+        // Training records the model that it started from, by its id or by a path, which may look like one.
         let config =
             model.checkpoint.provenance().side_file("config.json").and_then(|path| read_json::<Value>(path).ok());
         let started_from = config.and_then(|config| Some(config["_name_or_path"].as_str()?.to_owned()));
+        let started_from =
+            started_from.filter(|name| name.starts_with("openai/") || name.starts_with("distil-whisper/"));
         let under_adapter = model.identity.adapter.as_ref().and_then(|adapter| adapter.base.clone());
         let named =
             [stated("base_model"), under_adapter, started_from].into_iter().flatten().find(|name| is_on_the_hub(name));

@@ -75,10 +75,15 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     }
     if arguments.model_card {
         card::check_replaceable(&folder)?;
-        files.add(card::NAME, card::write(&model, &jobs, &builds, &accuracies)?);
+        files.add(card::NAME, card::write(&model, &jobs, &builds, &accuracies, arguments.speech.against.is_some())?);
     }
+    let outdated = output::outdated(&files, &folder, model.checkpoint.provenance());
     write(&files, &folder, &model, console)?;
-    warn_of_rivals(&files, &builds, &folder, console);
+    warn_of_rivals(&files, &builds, &folder, outdated, console);
+    if !arguments.model_card && card::is_unedited(&folder) {
+        let path = folder.join(card::NAME);
+        console.warn(&format!("{} describes earlier files. Add --model-card to write it again", path.display()));
+    }
 
     let mut accuracies = accuracies.into_iter();
     let written = jobs.iter().zip(&builds).map(|(job, build)| {
@@ -125,10 +130,10 @@ fn write(files: &Files, folder: &Path, model: &Model, console: &Console) -> Outc
     Ok(())
 }
 
-fn warn_of_rivals(files: &Files, compiled: &[Build], folder: &Path, console: &mut Console) {
+fn warn_of_rivals(files: &Files, compiled: &[Build], folder: &Path, outdated: Vec<PathBuf>, console: &mut Console) {
     let patterns: Vec<&str> = compiled.iter().flat_map(|compiled| &compiled.plan.rivals).map(String::as_str).collect();
     let written: Vec<_> = output::entries(files).iter().map(|entry| folder.join(entry.name)).collect();
-    for path in output::find_rivals(folder, &patterns).iter().filter(|path| !written.contains(path)) {
+    for path in output::find_rivals(folder, &patterns).iter().filter(|path| !written.contains(path)).chain(&outdated) {
         console.warn(&format!(
             "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",
             path.display()

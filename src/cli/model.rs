@@ -8,6 +8,7 @@ use super::arguments::ModelArguments;
 use super::console::Console;
 use super::failure::{Failure, Outcome};
 use super::plugins::Plugins;
+use crate::whisper::Provenance;
 use crate::{Checkpoint, Error};
 
 const WEIGHT_EXTENSIONS: [&str; 8] = ["npz", "safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
@@ -81,10 +82,7 @@ pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut 
     let ggml_file =
         provenance.weight_files.first().filter(|_| provenance.container == "ggml" && arguments.name.is_none());
     let ggml_stem = ggml_file.and_then(|file| file.file_stem()).map(|stem| stem.to_string_lossy().into());
-    let is_mlx_file =
-        provenance.container == "mlx" && typed.is_file() && typed.file_stem().is_some_and(|stem| stem == "weights");
-    let name =
-        arguments.name.clone().unwrap_or_else(|| name_of(typed.parent().filter(|_| is_mlx_file).unwrap_or(&typed)));
+    let name = arguments.name.clone().unwrap_or_else(|| name_of(&named_after(&typed, provenance)));
     let (repository, commit) = place.snapshot.unzip();
     let config = provenance.side_file("adapter_config.json");
     let adapter = config.map(|config| Adapter { config: config.to_string_lossy().into(), base: base_used });
@@ -129,6 +127,14 @@ fn locate(arguments: &ModelArguments, quiet: bool) -> Outcome<Place> {
         "{}: no such file or folder. MODEL is a path, a Hub id such as openai/whisper-small, or a stock name such as small",
         typed.display()
     )))
+}
+
+/// What to name a model after: mostly what was typed, but a runtime's file may not bear the model's name alone.
+fn named_after(typed: &Path, provenance: &Provenance) -> PathBuf {
+    let is_mlxs = provenance.container == "mlx" && typed.file_stem().is_some_and(|stem| stem == "weights");
+    let sherpas = provenance.side_files.iter().find_map(|file| file.to_str()?.strip_suffix("-tokens.txt"));
+    let other = sherpas.map(Path::new).or(typed.parent().filter(|_| is_mlxs));
+    other.filter(|_| typed.is_file()).unwrap_or(typed).into()
 }
 
 /// The NAME that a path or a Hub id gives. Links are not followed: in the Hub's cache they lead to hashes.

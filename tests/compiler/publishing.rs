@@ -42,7 +42,7 @@ fn a_card_has_the_origin_and_the_accuracy_and_replaces_only_its_like() {
     sandbox.save("tuned/model.safetensors", &model, |_, _| {});
     sandbox.write(
         "tuned/README.md",
-        "\u{feff}---\r\nlicense: 'mit'\r\nbase_model: openai/whisper-tiny\r\n---\r\nlicense: no",
+        "\u{feff}---\r\nlicense: 'mit'\r\nbase_model:\r\n- openai/whisper-tiny\r\n---\r\nlicense: no",
     );
     let compile = "compile tuned -o ggml,ctranslate2 --name [a]_&x --out-dir private/place --model-card";
     let card = || fs::read_to_string(sandbox.path("private/place/README.md")).unwrap();
@@ -55,6 +55,9 @@ fn a_card_has_the_origin_and_the_accuracy_and_replaces_only_its_like() {
     assert!(card().contains("faster_whisper.WhisperModel") && !card().contains("private") && !card().contains("KL"));
     sandbox.succeed(&format!("{compile} --verify"));
     assert!(card().contains("- Changed words: 0.0%"));
+    assert!(
+        sandbox.succeed(&compile.replace(" --model-card", "")).stderr.contains("README.md describes earlier files")
+    );
 
     for theirs in [card().replace("A Whisper", "My Whisper"), card() + "Thanks.", "# Mine".into()] {
         sandbox.write("private/place/README.md", &theirs);

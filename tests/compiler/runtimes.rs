@@ -1,6 +1,7 @@
 //! The folders of faster-whisper, mlx-whisper, transformers.js and sherpa-onnx.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
@@ -89,6 +90,34 @@ fn precisions_share_a_folder_and_runtimes_do_not() {
         sandbox.succeed(&format!("compile m.safetensors -o {format}"));
         sandbox.succeed(&format!("compile m.safetensors -o {format} --quantize int8"));
     }
+}
+
+#[test]
+fn graphs_of_another_model_in_a_shared_folder_get_a_warning() {
+    let sandbox = sandbox();
+    let warns = |options: &str| {
+        let run = sandbox.succeed(&format!("compile m.safetensors --for transformers.js {options}"));
+        run.stderr.contains("encoder_model.onnx is from earlier")
+    };
+    assert!(!warns("--precision f32") && !warns("--quantize int8"));
+    let retrained = fs::File::options().write(true).open(sandbox.path("m.safetensors")).unwrap();
+    retrained.set_modified(SystemTime::now() + Duration::from_secs(60)).unwrap();
+    assert!(warns("--quantize int8"));
+}
+
+#[test]
+fn a_vendors_export_and_a_checkpoint_beside_wgcs_weights_stay() {
+    let sandbox = sandbox();
+    let sherpa = "compile m.safetensors --for sherpa-onnx --out-dir phone";
+    sandbox.succeed(sherpa);
+    sandbox.succeed(sherpa);
+    sandbox.fail("compile phone -o ggml", 1, &["compiled by wgc"]);
+    sandbox.write("phone/m-encoder.onnx", "theirs");
+    sandbox.fail(sherpa, 1, &["m-encoder.onnx", "another model"]);
+
+    sandbox.succeed("compile m.safetensors -o mlx");
+    sandbox.write("mlx/config.json", r#"{"d_model": 64}"#);
+    sandbox.fail("compile m.safetensors -o onnx --out-dir mlx", 1, &["config.json", "another model"]);
 }
 
 #[test]

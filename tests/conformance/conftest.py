@@ -87,7 +87,9 @@ def compiled(wgc, tiny, tmp_path_factory):
     @functools.cache
     def compile_once(options, model=tiny):
         folder = tmp_path_factory.mktemp("out")
-        subprocess.run([wgc, "compile", model, "--name", "tiny", "--out-dir", folder, *shlex.split(options)], check=True)
+        subprocess.run(
+            [wgc, "compile", model, "--name", "tiny", "--out-dir", folder, *shlex.split(options)], check=True
+        )
         return folder
 
     return compile_once

@@ -46,7 +46,11 @@ def encoded(model, mel):
 
 @pytest.mark.parametrize(
     ("options", "kind", "compute_type"),
-    [("", "float16", "float32"), (" --precision f32", "float32", "float32"), (" --quantize int8", "int8_float16", "int8")],
+    [
+        ("", "float16", "float32"),
+        (" --precision f32", "float32", "float32"),
+        (" --quantize int8", "int8_float16", "int8"),
+    ],
 )
 def test_the_same_words_and_times_as_from_the_converter(compiled, converted, ref, options, kind, compute_type):
     folders = compiled(f"-o ctranslate2{options}"), converted(kind)
@@ -82,7 +86,14 @@ def test_an_adapter_is_merged(compiled, tiny, ref, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "bound"),
-    [("float32", 1e-4), ("float16", 1e-4), ("bfloat16", 2e-2), ("int16", 3e-2), ("int8", 8e-2), ("int8_bfloat16", 8e-2)],
+    [
+        ("float32", 1e-4),
+        ("float16", 1e-4),
+        ("bfloat16", 2e-2),
+        ("int16", 3e-2),
+        ("int8", 8e-2),
+        ("int8_bfloat16", 8e-2),
+    ],
 )
 def test_the_converters_files_are_read(compiled, converted, ref, kind, bound):
     hidden, logits = run_uncached(compiled("-o migraphx", converted(kind)), ref.mel, ref.tokens)

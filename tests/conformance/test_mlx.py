@@ -75,7 +75,12 @@ def test_quantized_weights_are_closer_than_mlxs_own_at_their_size(compiled, ref,
 
 @pytest.mark.parametrize(
     ("name", "bits", "group"),
-    [("weights.safetensors", None, 0), ("weights.npz", None, 0), ("weights.npz", 4, 64), ("weights.safetensors", 6, 32)],
+    [
+        ("weights.safetensors", None, 0),
+        ("weights.npz", None, 0),
+        ("weights.npz", 4, 64),
+        ("weights.safetensors", 6, 32),
+    ],
 )
 def test_what_mlx_saves_is_read(compiled, ref, tmp_path, name, bits, group):
     folder = saved_by_mlx(ref, tmp_path, name, bits, group)

@@ -1,5 +1,7 @@
 """sherpa-onnx on wgc's files, and wgc on an export that has the shape of sherpa-onnx's own."""
 
+import shutil
+
 import numpy as np
 import pytest
 import sherpa_onnx
@@ -55,7 +57,9 @@ class Memory(torch.nn.Module):
     def forward(self, mel):
         audio = self.model.encoder(mel).last_hidden_state
         layers = [layer.encoder_attn for layer in self.model.decoder.layers]
-        return torch.stack([each.k_proj(audio) for each in layers]), torch.stack([each.v_proj(audio) for each in layers])
+        return torch.stack([each.k_proj(audio) for each in layers]), torch.stack(
+            [each.v_proj(audio) for each in layers]
+        )
 
 
 class Step(torch.nn.Module):
@@ -86,9 +90,17 @@ def test_its_export_is_read_plain_and_in_8_bits(compiled, ref, tmp_path):
     torch.onnx.export(Memory(model).eval(), mel, tmp_path / "tiny-encoder.onnx", output_names=cross)
     inputs = (torch.tensor([ref.prompt]), *torch.zeros(2, 4, 1, 448, 384), *Memory(model)(mel), torch.tensor([0]))
     names = ["tokens", "in_n_layer_self_k_cache", "in_n_layer_self_v_cache", *cross, "offset"]
-    torch.onnx.export(Step(model).eval(), inputs, tmp_path / "tiny-decoder.onnx", input_names=names, dynamic_axes={"tokens": [1]})
+    torch.onnx.export(
+        Step(model).eval(), inputs, tmp_path / "tiny-decoder.onnx", input_names=names, dynamic_axes={"tokens": [1]}
+    )
     for half in ("encoder", "decoder"):
         quantize_dynamic(tmp_path / f"tiny-{half}.onnx", tmp_path / f"tiny-{half}.int8.onnx", ["MatMul"])
+    shutil.copy(compiled(TARGET) / "tiny-tokens.txt", tmp_path)
+    with open(tmp_path / "tiny-tokens.txt", "a") as tokens:
+        tokens.write("= 50256\n")
+    assert (compiled("-o ggml", tmp_path) / "ggml-tiny.bin").stat().st_size == (
+        compiled("-o ggml") / "ggml-tiny.bin"
+    ).stat().st_size
     for source, bound in [(tmp_path, 1e-4), (tmp_path / "tiny-encoder.int8.onnx", 0.25)]:
         hidden, logits = run_uncached(compiled("-o migraphx", source), ref.mel, ref.tokens)
         assert error(hidden, ref.hidden) <= bound and error(logits, ref.logits) <= bound

@@ -73,7 +73,11 @@ def first_logits(folder, ref):
     hidden = encoder({"input_features": ref.mel})["last_hidden_state"]
     names = (f"past_key_values.{layer}.{side}" for layer in range(4) for side in ("encoder", "decoder"))
     feed = {f"{name}.{part}": np.zeros((1, 6, 0, 64), np.float32) for name in names for part in ("key", "value")}
-    feed |= {"input_ids": np.array([ref.tokens]), "encoder_hidden_states": hidden, "use_cache_branch": np.array([False])}
+    feed |= {
+        "input_ids": np.array([ref.tokens]),
+        "encoder_hidden_states": hidden,
+        "use_cache_branch": np.array([False]),
+    }
     return centred(decoder(feed)["logits"][0])
 
 

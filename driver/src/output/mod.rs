@@ -15,7 +15,7 @@ use wgc_whisper::Provenance;
 use crate::{Error, Result};
 pub use compare::{Comparison, compare};
 pub use ownership::holds_input;
-pub use rivals::find as find_rivals;
+pub use rivals::{find as find_rivals, outdated};
 use staging::Staging;
 
 /// Hears how many more bytes are done, on any thread. An error stops the work.

@@ -11,6 +11,7 @@ use super::Entry;
 use crate::{Error, Result, side_files};
 
 const VERSION_KEY: &[u8] = b"wgc.version";
+const MLX_KEY: &str = "n_audio_state";
 /// Graphs and side files are smaller than this.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
@@ -18,20 +19,23 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
     let old = |name: &str| read_small(&folder.join(name));
     let new = |name: &str| files.get(name).filter(|file| file.len() < MAX_TEXT_BYTES)?.to_vec().ok();
     // MLX's folder has no tokenizer to tell by.
-    let has_own_side_files =
-        side_files::are_wgcs(old) || recorded_version(&folder.join("weights.safetensors")).is_some();
-    let is_for_mlx = new("config.json").is_some_and(|config| runtime_of(&config) == Some("n_audio_state"));
-    let holds_other_model = !has_own_side_files && folder.join("config.json").exists();
+    let is_mlxs = |config: Option<Vec<u8>>| config.is_some_and(|config| runtime_of(&config) == Some(MLX_KEY));
+    let has_own_side_files = side_files::are_wgcs(old)
+        || is_mlxs(old("config.json")) && recorded_version(&folder.join("weights.safetensors")).is_some();
+    // sherpa-onnx's has no config.
+    let has_token_list = entries.iter().any(|entry| entry.name.ends_with("-tokens.txt") && old(entry.name).is_some());
+    let holds_other_model = !has_own_side_files && (has_token_list || folder.join("config.json").exists());
 
     for Entry { name, is_folder, .. } in entries {
         let path = folder.join(name);
         if !path.exists() {
             continue;
         }
-        let is_side_file = side_files::NAMES.contains(name) && (side_files::are_wgcs(new) || is_for_mlx);
+        let is_side_file =
+            side_files::NAMES.contains(name) && (side_files::are_wgcs(new) || is_mlxs(new("config.json")));
         let is_foreign_graph = || {
-            let records_version = |bytes: Option<Vec<u8>>| bytes.is_some_and(|bytes| version_in(&bytes).is_some());
-            holds_other_model && !records_version(old(name)) && records_version(new(name))
+            let is_graph = || name.ends_with(".onnx") || new(name).is_some_and(|bytes| version_in(&bytes).is_some());
+            holds_other_model && recorded_version(&path).is_none() && is_graph()
         };
         let is_for_another_runtime = || {
             let [old, new] = [old(name), new(name)].map(|config| runtime_of(&config?));
@@ -56,7 +60,7 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
 
 /// transformers, MLX and CTranslate2 each read a `config.json` of their own. This is the key that tells them apart.
 fn runtime_of(config: &[u8]) -> Option<&'static str> {
-    ["d_model", "n_audio_state", "lang_ids"].into_iter().find(|key| String::from_utf8_lossy(config).contains(key))
+    ["d_model", MLX_KEY, "lang_ids"].into_iter().find(|key| String::from_utf8_lossy(config).contains(key))
 }
 
 /// Whether `path` is one of the model's files, or a folder above one.

@@ -21,6 +21,9 @@ const FOREIGN_TOKENS: usize = 64;
 const FOREIGN_WEIGHT: f32 = 0.5;
 const TIMED_WEIGHT: f32 = 0.25;
 
+/// Picks a token, given those so far and the logits.
+type Choose<'c> = dyn Fn(&[usize], &[f32]) -> Option<usize> + 'c;
+
 pub(super) fn write(model: &Checkpoint, windows: &mut [Window], progress: &Progress) -> Result<()> {
     let pipeline = Pipeline::plain(model, 1)?;
     let texts = workers::map(windows.len(), |index| {
@@ -40,11 +43,7 @@ fn texts_of(model: &Checkpoint, pipeline: &Pipeline, window: &Window, turn: usiz
     let language = forced.language.as_deref().and_then(|code| special.language(code)).or(detected);
 
     let mut texts = Vec::new();
-    let mut write = |prompt: Vec<usize>,
-                     length: usize,
-                     weight: f32,
-                     choose: &dyn Fn(&[usize], &[f32]) -> Option<usize>|
-     -> Result<()> {
+    let mut write = |prompt: Vec<usize>, length: usize, weight: f32, choose: &Choose| -> Result<()> {
         decoder.rewind();
         let end = End { token: special.end_of_text, max_choices: length.min(positions.saturating_sub(prompt.len())) };
         let choices =

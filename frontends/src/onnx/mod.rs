@@ -21,6 +21,7 @@ use self::store::Store;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
+use crate::layout::TOKEN_LIST;
 use crate::paths::{self, file_name, file_names};
 use crate::sniff::{self, Format};
 use crate::strided::Views;
@@ -70,6 +71,12 @@ pub(crate) fn read_set(folder: &Path, given: Option<&Path>) -> Result<Contents> 
         }
     }
     Ok(model)
+}
+
+/// sherpa-onnx's `NAME-tokens.txt`, if it lies beside this `NAME-encoder.onnx`.
+pub(crate) fn token_list(encoder: &Path) -> Option<PathBuf> {
+    let name = format!("{}{TOKEN_LIST}", file_name(encoder).rsplit_once("-encoder")?.0);
+    Some(encoder.with_file_name(name)).filter(|path| path.is_file())
 }
 
 /// The files of a folder, each read as far as its graph.
@@ -161,7 +168,15 @@ fn read_file(path: &Path, views: &Arc<Views>) -> Walk<Contents> {
     plain = graph.unquantized()?;
     graph.adopt(&plain);
     external::check(graph.tensors()).map_err(|cause| Error::damaged(path, cause))?;
-    let mut contents = halves::recover(&graph)?;
+    let is_compiled = model.metadata_props.iter().any(|entry| entry.key == "wgc.version");
+    let mut contents = halves::recover(&graph).map_err(|fault| match fault {
+        Fault::Refused(_) if is_compiled => {
+            let reason =
+                "was compiled by wgc into a form that it does not read. Give the checkpoint that it was made from";
+            Error::unsupported(path, reason).into()
+        }
+        other => other,
+    })?;
     // sherpa-onnx lists them as `layer:head`.
     if let Some(entry) = model.metadata_props.iter().find(|entry| entry.key == "alignment_heads") {
         let pair = |pair: &str| pair.split(':').map(|number| number.parse::<u32>().ok()).collect::<Option<Vec<_>>>();

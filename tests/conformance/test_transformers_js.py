@@ -86,6 +86,7 @@ def test_8_bits_are_as_small_as_the_published_files_and_closer(shared, published
         ours, theirs = ((folder / f"onnx/{half}_quantized.onnx").stat().st_size for folder in (shared, published))
         assert ours <= 1.05 * theirs
     ours, theirs = (error(first_logits(folder, ref), centred(ref.logits)) for folder in (shared, published))
+    print(f"logits: ours {ours:.3g}, published {theirs:.3g}")
     assert ours < theirs / 2
 
 

@@ -147,6 +147,13 @@ impl Lattice {
         }
     }
 
+    /// [`fit`](Self::fit) for each of some rows.
+    pub(crate) fn fit_rows(&self, rows: &[f32], importance: Option<&[f32]>, grids: &mut [Step]) {
+        for (row, grid) in rows.chunks(self.row_len).zip(grids.chunks_mut(self.grid_len())) {
+            self.fit(row, importance, grid);
+        }
+    }
+
     /// Replaces each weight of a row by its nearest code.
     pub(crate) fn encode(&self, row: &mut [f32], grid: &[Step]) {
         let [scale, offset] = grid[0];
@@ -159,10 +166,12 @@ impl Lattice {
         }
     }
 
-    /// Replaces each code of a row by its value.
-    pub(crate) fn decode(&self, row: &mut [f32], grid: &[Step]) {
-        for (group, &step) in row.chunks_mut(self.group).zip(grid) {
-            group.iter_mut().for_each(|code| *code = self.value(*code, step));
+    /// Replaces each code of some rows by its value.
+    pub(crate) fn decode(&self, rows: &mut [f32], grids: &[Step]) {
+        for (row, grid) in rows.chunks_mut(self.row_len).zip(grids.chunks(self.grid_len())) {
+            for (group, &step) in row.chunks_mut(self.group).zip(grid) {
+                group.iter_mut().for_each(|code| *code = self.value(*code, step));
+            }
         }
     }
 

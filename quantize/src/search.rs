@@ -90,13 +90,9 @@ impl Search {
 
     /// The codes of some rows, and their grids, for a part that needs no other.
     fn own_codes(&self, rows: Range<usize>, out: &mut [f32]) -> Result<Vec<Step>> {
-        let (grid_len, row_len) = (self.lattice.grid_len(), self.lattice.row_len);
-        let mut grids = vec![[0.0; 2]; rows.len() * grid_len];
+        let mut grids = vec![[0.0; 2]; rows.len() * self.lattice.grid_len()];
         self.codes(rows, out, |weights| {
-            weights
-                .chunks(row_len)
-                .zip(grids.chunks_mut(grid_len))
-                .for_each(|(row, grid)| self.lattice.fit(row, None, grid));
+            self.lattice.fit_rows(weights, None, &mut grids);
             Ok(grids)
         })
     }
@@ -150,10 +146,8 @@ impl Search {
         if let Some(stored) = self.lattice.scheme.ggml_type() {
             return self.blocks(rows).map(|bytes| stored.decode(&bytes, out));
         }
-        let (grids, lattice) = (self.own_codes(rows, out)?, self.whole_lattice()?);
-        out.chunks_mut(lattice.row_len)
-            .zip(grids.chunks(lattice.grid_len()))
-            .for_each(|(row, grid)| lattice.decode(row, grid));
+        let grids = self.own_codes(rows, out)?;
+        self.whole_lattice()?.decode(out, &grids);
         Ok(())
     }
 

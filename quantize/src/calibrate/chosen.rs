@@ -82,10 +82,8 @@ impl fmt::Display for Chosen {
 
 impl Derivation for Chosen {
     fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
-        let (grids, lattice) = (self.codes(rows, out)?, &self.lattice);
-        out.chunks_mut(lattice.row_len)
-            .zip(grids.chunks(lattice.grid_len()))
-            .for_each(|(row, grid)| lattice.decode(row, grid));
+        let grids = self.codes(rows, out)?;
+        self.lattice.decode(out, &grids);
         Ok(())
     }
 }

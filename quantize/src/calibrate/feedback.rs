@@ -102,9 +102,7 @@ impl Feedback {
         blocks.into_par_iter().enumerate().try_for_each(|(block, (codes, grids, shortfall))| -> Result<()> {
             let mut weights = vec![0.0; codes.len()];
             weight.read_rows_within_f16(block * ROWS..block * ROWS + shortfall.len(), &mut weights)?;
-            for (row, grid) in weights.chunks(width).zip(grids.chunks_mut(lattice.grid_len())) {
-                lattice.fit(row, Some(&self.importance), grid);
-            }
+            lattice.fit_rows(&weights, Some(&self.importance), grids);
             let errors = self.round(&lattice, &weights, grids, codes);
             for (place, &column) in self.order.iter().enumerate() {
                 shortfall

@@ -29,6 +29,11 @@ pub(crate) const VOCABULARIES: [&str; 2] = ["vocabulary.json", "vocabulary.txt"]
 /// How the name of sherpa-onnx's tokens ends.
 pub(crate) const TOKEN_LIST: &str = "-tokens.txt";
 
+/// sherpa-onnx's `NAME-tokens.txt`, for its `NAME-encoder.onnx`.
+pub(crate) fn token_list(encoder: &str) -> Option<String> {
+    Some(format!("{}{TOKEN_LIST}", encoder.rsplit_once("-encoder")?.0))
+}
+
 /// What PEFT and transformers themselves look for, in their order.
 pub(crate) fn usual_weights(has_adapter_config: bool) -> impl Iterator<Item = &'static str> {
     let adapters = ["adapter_model.safetensors", "adapter_model.bin"].into_iter().filter(move |_| has_adapter_config);

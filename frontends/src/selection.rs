@@ -110,7 +110,7 @@ impl<'a> Folder<'a> {
         Some(self.paths(|name| name == best))
     }
 
-    /// The best encoder and the best decoder, with their external data.
+    /// The best encoder and the best decoder, with their external data and sherpa-onnx's tokens.
     fn onnx(&self) -> Option<Vec<String>> {
         let graphs = || self.names.iter().copied().filter(|name| name.ends_with(".onnx"));
         let best = |half: &str| {
@@ -119,12 +119,13 @@ impl<'a> Folder<'a> {
             let whole = graphs().filter(|name| name.contains(half) && !name.contains("with_past"));
             whole.min_by_key(|name| (is_quantized(name), name.contains("16"), !name.contains("_model"), name.len()))
         };
-        let chosen = [Some(best("encoder")?), best("decoder")];
+        let encoder = best("encoder")?;
+        let (chosen, tokens) = ([Some(encoder), best("decoder")], layout::token_list(encoder));
         let is_data = |name: &str| ["data", ".weights"].iter().any(|end| name.ends_with(end));
         // Data is named after its graph, unless several graphs share it.
         Some(self.paths(|name| match graphs().find(|graph| name.starts_with(graph)) {
             Some(graph) => chosen.contains(&Some(graph)),
-            None => is_data(name),
+            None => is_data(name) || tokens.as_deref() == Some(name),
         }))
     }
 
@@ -191,6 +192,10 @@ mod tests {
             ("a-00001-of-00002.bin a-00002-of-00002.bin", "a-00001-of-00002.bin a-00002-of-00002.bin"),
             ("config.json model.bin vocabulary.txt", "model.bin vocabulary.txt config.json"),
             ("config.json weights.npz weights.safetensors", "weights.safetensors config.json"),
+            (
+                "a-decoder.int8.onnx a-decoder.onnx a-encoder.int8.onnx a-encoder.onnx a-tokens.txt b-tokens.txt",
+                "a-decoder.onnx a-encoder.onnx a-tokens.txt",
+            ),
             ("README.md weights.npz", "weights.npz"),
             ("optimizer.pt rng_state_0.pth best.pt", "best.pt"),
             ("model.fp16.safetensors model.fp32.safetensors", "model.fp32.safetensors"),

@@ -21,7 +21,7 @@ use self::store::Store;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
-use crate::layout::TOKEN_LIST;
+use crate::layout;
 use crate::paths::{self, file_name, file_names};
 use crate::sniff::{self, Format};
 use crate::strided::Views;
@@ -73,10 +73,9 @@ pub(crate) fn read_set(folder: &Path, given: Option<&Path>) -> Result<Contents> 
     Ok(model)
 }
 
-/// sherpa-onnx's `NAME-tokens.txt`, if it lies beside this `NAME-encoder.onnx`.
+/// sherpa-onnx's tokens, if they lie beside this encoder.
 pub(crate) fn token_list(encoder: &Path) -> Option<PathBuf> {
-    let name = format!("{}{TOKEN_LIST}", file_name(encoder).rsplit_once("-encoder")?.0);
-    Some(encoder.with_file_name(name)).filter(|path| path.is_file())
+    Some(encoder.with_file_name(layout::token_list(&file_name(encoder))?)).filter(|path| path.is_file())
 }
 
 /// The files of a folder, each read as far as its graph.

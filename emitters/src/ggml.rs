@@ -47,13 +47,26 @@ impl Ggml {
 
     /// Adds an `f32` weight under a name and a shape, and gives the values that a reader will get back.
     pub fn append(&mut self, name: &str, shape: &[usize], weight: &Constant, storage: GgmlStorage) -> Result<Constant> {
+        self.append_after_norm(name, shape, weight, storage, None)
+    }
+
+    /// The same, with the layer norm's scale that [`Compressed::after_norm`] takes.
+    #[doc(hidden)]
+    pub fn append_after_norm(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        weight: &Constant,
+        storage: GgmlStorage,
+        norm: Option<&Constant>,
+    ) -> Result<Constant> {
         let tensor_type = storage.tensor_type()?;
         if !weight.row_len().is_multiple_of(tensor_type.block_len()) {
             return Err(cannot_express(tensor_type.name(), format_args!("rows of {}", weight.row_len())));
         }
         self.0.push_bytes(&Record { name: name.into(), shape: shape.into(), tensor_type }.to_bytes());
         if let GgmlStorage::Blocks(scheme) = storage {
-            let compressed = Compressed::new(weight, scheme)?;
+            let compressed = Compressed::after_norm(weight, scheme, norm)?;
             self.0.push_constant(&compressed.blocks().expect("the scheme has a tensor type"));
             return Ok(compressed.values());
         }

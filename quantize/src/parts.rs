@@ -27,6 +27,13 @@ pub struct Compressed(Arc<Search>);
 impl Compressed {
     /// `weight` is an `F32` of rank 2 or more, whose rows are whole groups.
     pub fn new(weight: &Constant, scheme: Scheme) -> Result<Self> {
+        Self::after_norm(weight, scheme, None)
+    }
+
+    /// The same, given the scale of the layer norm whose result `weight` multiplies, if there is one.
+    ///
+    /// A scheme that searches for its scales then spares the columns that the norm makes large.
+    pub fn after_norm(weight: &Constant, scheme: Scheme, norm: Option<&Constant>) -> Result<Self> {
         let is_known = match scheme {
             Scheme::Int4(group) | Scheme::Offset(4 | 8, group) => group > 0 && group % LANES == 0,
             Scheme::Palette(bits) => bits == 4 || bits == 6,
@@ -34,10 +41,11 @@ impl Compressed {
             _ => true,
         };
         let is_matrix = weight.dtype() == DType::F32 && weight.shape().len() > 1 && weight.row_len() > 0;
-        if !(is_known && is_matrix && weight.row_len().is_multiple_of(scheme.block_len())) {
+        let norm_fits = norm.is_none_or(|norm| norm.shape() == [weight.row_len()]);
+        if !(is_known && is_matrix && norm_fits && weight.row_len().is_multiple_of(scheme.block_len())) {
             return Err(unfit(weight, scheme));
         }
-        Ok(Self(Arc::new(Search::new(weight, scheme))))
+        Ok(Self(Arc::new(Search::new(weight, scheme, norm))))
     }
 
     fn part(&self, part: Part, dtype: DType, shape: &[usize]) -> Constant {
@@ -129,7 +137,8 @@ struct PartOf(Arc<Search>, Part);
 
 impl fmt::Display for PartOf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {}", self.0.lattice.scheme, format!("{:?}", self.1).to_lowercase())
+        let norm = self.0.norm.as_ref().map_or(String::new(), |norm| format!(" after {norm}"));
+        write!(f, "{}{norm}, {}", self.0.lattice.scheme, format!("{:?}", self.1).to_lowercase())
     }
 }
 

@@ -11,10 +11,15 @@ use crate::lattice::{Lattice, Step};
 use crate::palette::{Histogram, Palette};
 use crate::{Scheme, blocks, integers};
 
+/// What a column counts for if its layer norm's scale is zero, where an average scale adds 1. The scale is only a hint.
+const LEAST_IMPORTANCE: f32 = 0.4;
+
 /// The one search that all parts of a weight share.
 pub(crate) struct Search {
     pub weight: Constant,
     pub lattice: Lattice,
+    /// The scale of the layer norm whose result the weight multiplies, if that is known.
+    pub norm: Option<Constant>,
     found: Mutex<Found>,
     palette: Mutex<Option<Arc<Palette>>>,
 }
@@ -32,10 +37,19 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Search {
-    pub(crate) fn new(weight: &Constant, scheme: Scheme) -> Self {
+    pub(crate) fn new(weight: &Constant, scheme: Scheme, norm: Option<&Constant>) -> Self {
         Survey::note(weight, scheme);
         let lattice = Lattice::new(scheme, weight.row_len());
-        Self { weight: weight.clone(), lattice, found: Mutex::default(), palette: Mutex::default() }
+        let (found, palette) = Default::default();
+        Self { weight: weight.clone(), lattice, norm: norm.cloned(), found, palette }
+    }
+
+    /// What an error is likely to cost in each column. A channel is about as large as the norm's scale for it.
+    fn importance(&self) -> Result<Option<Vec<f32>>> {
+        let Some(norm) = &self.norm else { return Ok(None) };
+        let squares: Vec<f32> = norm.to_vec()?.iter().map(|scale| scale * scale).collect();
+        let mean = squares.iter().sum::<f32>() / squares.len() as f32;
+        Ok(mean.is_normal().then(|| squares.iter().map(|square| square / mean + LEAST_IMPORTANCE).collect()))
     }
 
     /// The codes that the weight carries for this scheme, and which of their rows these are.
@@ -65,10 +79,12 @@ impl Search {
         let is_open = |grid: &[Step]| grid[0][0].is_nan();
         let Some(first_open) = grids.chunks(grid_len).position(is_open) else { return Ok(grids) };
 
-        let mut open = grids.chunks_mut(grid_len).skip(first_open);
+        let (mut open, importance) = (grids.chunks_mut(grid_len).skip(first_open), self.importance()?);
         let mut search = |weights: &[f32]| {
             let each_row = weights.chunks(row_len).zip(&mut open);
-            each_row.filter(|(_, grid)| is_open(grid)).for_each(|(row, grid)| self.lattice.fit(row, None, grid));
+            for (row, grid) in each_row.filter(|(_, grid)| is_open(grid)) {
+                self.lattice.fit(row, importance.as_deref(), grid);
+            }
         };
         match weights {
             Some(weights) => search(&weights[first_open * row_len..]),
@@ -92,7 +108,7 @@ impl Search {
     fn own_codes(&self, rows: Range<usize>, out: &mut [f32]) -> Result<Vec<Step>> {
         let mut grids = vec![[0.0; 2]; rows.len() * self.lattice.grid_len()];
         self.codes(rows, out, |weights| {
-            self.lattice.fit_rows(weights, None, &mut grids);
+            self.lattice.fit_rows(weights, self.importance()?.as_deref(), &mut grids);
             Ok(grids)
         })
     }

@@ -44,6 +44,24 @@ fn all_parts_of_a_weight_share_one_search_in_any_order() {
     }
 }
 
+#[test]
+fn the_columns_that_a_norm_makes_large_are_spared() {
+    let values: Vec<f32> = noise(8 * LEN).map(|byte| f32::from(byte) / 97.0 - 1.3).collect();
+    let weight = Constant::literal(DType::F32, &[8, LEN], values.clone()).unwrap();
+    let norm = |large, small| {
+        let scales = (0..LEN).map(move |column| if column % 16 == 3 { large } else { small });
+        Constant::literal(DType::F32, &[LEN], scales).unwrap()
+    };
+    for scheme in [Scheme::Q6K, Scheme::Q4K, Scheme::Q2K, Scheme::Offset(4, 64)] {
+        let error = |norm: Option<&Constant>| -> f32 {
+            let stored = Compressed::after_norm(&weight, scheme, norm).unwrap().values().to_vec().unwrap();
+            values.iter().zip(stored).skip(3).step_by(16).map(|(value, back)| (value - back).powi(2)).sum()
+        };
+        assert!(error(Some(&norm(-10.0, 1.0))) < 0.6 * error(None), "{scheme}");
+        assert_eq!([error(Some(&norm(0.0, 0.0))), error(Some(&norm(1e30, 1.0)))], [error(None); 2], "{scheme}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

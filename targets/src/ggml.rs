@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use wgc_api::emit::{Ggml, GgmlStorage};
-use wgc_api::ir::{self, Constant, Scheme};
+use wgc_api::ir::{Constant, Scheme};
 use wgc_api::whisper::{Vocabulary, mel_filters, openai_name};
 use wgc_api::{Checkpoint, Plan, Precision, Result, Settings, Target};
 
@@ -34,8 +34,11 @@ impl Target for GgmlWhisperCpp {
         let floats = if recipe.precision == Precision::F32 { GgmlStorage::F32 } else { GgmlStorage::F16 };
         let matrices = recipe.mode().and_then(|mode| mode.scheme).map_or(floats, GgmlStorage::Blocks);
         let mut file = start_file(checkpoint, matrices)?;
-        let appended =
-            checkpoint.weights().map(|(name, weight)| Ok((name, append(&mut file, name, weight, matrices)?)));
+        let appended = checkpoint.weights().map(|(name, weight)| {
+            let (storage, shape) = stored_form(name, weight, matrices);
+            let norm = weights_only::norm_before(checkpoint, name);
+            Ok((name, file.append_after_norm(&openai_name(name), &shape, weight, storage, norm)?))
+        });
         let appended: BTreeMap<&str, Constant> = appended.collect::<Result<_>>()?;
         let stored = checkpoint.map_weights(|name, _| appended[name].clone())?;
 
@@ -133,13 +136,12 @@ fn warnings(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Vec<String
     Ok(warnings)
 }
 
-/// Adds a weight in the type that whisper.cpp expects for it, and gives the values that it will read back.
-fn append(file: &mut Ggml, name: &str, weight: &Constant, matrices: GgmlStorage) -> ir::Result<Constant> {
-    let (storage, shape) = match *weight.shape() {
+/// The type and the shape that whisper.cpp expects for a weight.
+fn stored_form(name: &str, weight: &Constant, matrices: GgmlStorage) -> (GgmlStorage, Vec<usize>) {
+    match *weight.shape() {
         [channels] if name.starts_with("encoder.conv") => (GgmlStorage::F32, vec![channels, 1]),
         [_, _] if !name.contains("embed_positions") => (matrices, weight.shape().into()),
         [_, _, _] if matrices != GgmlStorage::F32 => (GgmlStorage::F16, weight.shape().into()),
         _ => (GgmlStorage::F32, weight.shape().into()),
-    };
-    file.append(&openai_name(name), &shape, weight, storage)
+    }
 }

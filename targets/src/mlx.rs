@@ -129,7 +129,7 @@ fn weights(checkpoint: &Checkpoint, plan: &Plan) -> Result<(Vec<(String, Constan
                 values = computed
             }
             ([_, _], Some((scheme, layer))) => {
-                let compressed = Compressed::new(weight, scheme)?;
+                let compressed = Compressed::after_norm(weight, scheme, weights_only::norm_before(checkpoint, name))?;
                 let parts = [compressed.codes(), compressed.scales().cast(floats), compressed.offsets().cast(floats)];
                 tensors.extend(
                     ["weight", "scales", "biases"].map(|part| format!("{layer}.{part}")).into_iter().zip(parts),

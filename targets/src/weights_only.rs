@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use wgc_api::emit::{Emitter, Files, Unit};
-use wgc_api::ir::{self, Module, Node};
+use wgc_api::ir::{self, Constant, Module, Node};
 use wgc_api::whisper::{Prompt, Stack, Task};
 use wgc_api::{Checkpoint, Error, Plan, Precision, Recipe, Result, Settings};
 
@@ -42,6 +42,18 @@ pub(crate) fn require_usual_layers(
         None => return Ok(()),
     };
     Err(cannot_express(format, &why, remedy()))
+}
+
+/// The scale of the layer norm whose result the weight of this name multiplies, if it multiplies one's.
+pub(crate) fn norm_before<'c>(checkpoint: &'c Checkpoint, name: &str) -> Option<&'c Constant> {
+    let norm = match name.strip_suffix(".weight")?.rsplit_once('.')? {
+        ("decoder", "embed_tokens") => "decoder.layer_norm".into(),
+        (attention, "k_proj" | "v_proj") if attention.ends_with("encoder_attn") => "encoder.layer_norm".into(),
+        (attention, "q_proj" | "k_proj" | "v_proj") => format!("{attention}_layer_norm"),
+        (layer, "fc1") => format!("{layer}.final_layer_norm"),
+        _ => return None,
+    };
+    checkpoint.weight(&format!("{norm}.weight"))
 }
 
 /// Refuses to shorten the window, and gives the warning about a model whose own is not the usual one.

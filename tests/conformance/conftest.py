@@ -1,4 +1,5 @@
 import functools
+import json
 import os
 import shlex
 import shutil
@@ -69,15 +70,33 @@ def bare_pt(ref, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fine_tune(ref, tmp_path_factory):
-    """A lone file in which every weight has moved a little, the encoder's positions too, and its reference."""
+    """A lone file and its reference. It takes 128 mel bins, and every weight has moved, the encoder's positions too."""
     folder, noise = tmp_path_factory.mktemp("tuned"), torch.Generator().manual_seed(0)
     shutil.copytree(ref.folder, folder / "whole")
+    config = folder / "whole/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_mel_bins": 128}))
     weights = ref.model.model.state_dict()
+    # Each of the 80 bins becomes a mean of the narrower ones that it covers.
+    distances = torch.arange(1, 81)[:, None] - torch.arange(1, 129) * 81 / 129
+    shares = torch.nn.functional.normalize((1 - distances.abs()).clamp(min=0), p=1)
+    weights["encoder.conv1.weight"] = torch.einsum("omt,mn->ont", weights["encoder.conv1.weight"], shares).contiguous()
     moved = {f"model.{name}": w * (1 + 0.02 * torch.randn(w.shape, generator=noise)) for name, w in weights.items()}
     (folder / "lone").mkdir()
     for path in (folder / "whole/model.safetensors", folder / "lone/tuned.safetensors"):
         save_file(moved, path, {"format": "pt"})
     return folder / "lone/tuned.safetensors", Reference(folder / "whole", ref.clip)
+
+
+@pytest.fixture(scope="session")
+def adapter(tiny, tmp_path_factory):
+    """A LoRA adapter's folder, and what it adds to the values' matrix in the encoder's second layer."""
+    folder, noise = tmp_path_factory.mktemp("adapter"), torch.Generator().manual_seed(0)
+    down, up = (0.05 * torch.randn(shape, generator=noise) for shape in [(4, 384), (384, 4)])
+    name = "base_model.model.model.encoder.layers.1.self_attn.v_proj"
+    save_file({f"{name}.lora_A.weight": down, f"{name}.lora_B.weight": up}, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 4, "lora_alpha": 4, "base_model_name_or_path": str(tiny)}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder, up @ down
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,6 @@ import pytest
 import torch
 from ctranslate2.converters import TransformersConverter
 from faster_whisper import BatchedInferencePipeline, WhisperModel
-from safetensors.torch import save_file
 
 from reference import error, words
 from runtimes.onnx_graph import run_uncached
@@ -71,16 +70,18 @@ def test_a_bare_checkpoint_in_a_batch(compiled, bare_pt, ref):
     assert [words(segment.text) for segment in segments] == [words(ref.text)] * 2
 
 
-def test_an_adapter_is_merged(compiled, tiny, ref, tmp_path):
-    noise, layer = torch.Generator().manual_seed(0), ref.model.model.encoder.layers[1].self_attn.v_proj
-    down, up = (0.05 * torch.randn(shape, generator=noise) for shape in [(4, 384), (384, 4)])
-    name = "base_model.model.model.encoder.layers.1.self_attn.v_proj"
-    save_file({f"{name}.lora_A.weight": down, f"{name}.lora_B.weight": up}, tmp_path / "adapter_model.safetensors")
-    config = {"peft_type": "LORA", "r": 4, "lora_alpha": 4, "base_model_name_or_path": str(tiny)}
-    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
-    with layer.register_forward_hook(lambda _, inputs, output: output + inputs[0] @ down.T @ up.T):
+def test_a_fine_tune_with_128_mel_bins(compiled, fine_tune):
+    path, ref = fine_tune
+    model = load(compiled("-o ctranslate2 --precision f32", path))
+    assert error(encoded(model, ref.mel), ref.hidden) <= 1e-4
+    assert words("".join(word for word, _, _ in heard(model, ref.audio)[1])) == words(ref.text)
+
+
+def test_an_adapter_is_merged(compiled, adapter, ref):
+    (folder, change), layer = adapter, ref.model.model.encoder.layers[1].self_attn.v_proj
+    with layer.register_forward_hook(lambda _, inputs, output: output + inputs[0] @ change.T):
         wanted = ref.model.model.encoder(torch.tensor(ref.mel)).last_hidden_state.numpy()
-    got = encoded(load(compiled("-o ctranslate2 --precision f32", tmp_path)), ref.mel)
+    got = encoded(load(compiled("-o ctranslate2 --precision f32", folder)), ref.mel)
     assert error(got, wanted) <= 1e-4 and error(got, ref.hidden) > 1e-2
 
 

@@ -16,7 +16,7 @@ from reference import error, openai_name, words
 from runtimes.onnx_graph import run_uncached
 
 
-def saved_by_mlx(ref, folder, name="weights.safetensors", bits=None, group=64):
+def saved_by_mlx(ref, folder, name="weights.safetensors", bits=None, group=64, knows_heads=True):
     """As MLX's own converter saves a model."""
     sizes = ModelDimensions(80, 1500, 384, 6, 4, 51865, 448, 384, 6, 4)
     model, config, weights = Whisper(sizes, mx.float16), asdict(sizes), []
@@ -24,7 +24,8 @@ def saved_by_mlx(ref, folder, name="weights.safetensors", bits=None, group=64):
         array = mx.array((weight.transpose(1, 2) if weight.ndim == 3 else weight).half().contiguous().numpy())
         weights.append((openai_name(key).replace("mlp.0", "mlp1").replace("mlp.2", "mlp2"), array))
     model.load_weights([pair for pair in weights if pair[0] != "encoder.positional_embedding"], strict=False)
-    model.set_alignment_heads(np.array(ref.model.generation_config.alignment_heads))
+    if knows_heads:
+        model.set_alignment_heads(np.array(ref.model.generation_config.alignment_heads))
     if bits:
         nn.quantize(model, group, bits)
         config["quantization"] = {"group_size": group, "bits": bits}
@@ -48,13 +49,23 @@ def matrices(folder):
     return np.concatenate([np.array(found[name], np.float32).ravel() for name in sorted(found)])
 
 
-def test_the_tensors_are_those_that_mlx_saves(compiled, ref, tmp_path):
-    ours, theirs = (mx.load(str(f / "weights.safetensors")) for f in (compiled("-o mlx"), saved_by_mlx(ref, tmp_path)))
+@pytest.mark.parametrize("source", ["tiny", "bare_pt"])
+def test_the_tensors_are_those_that_mlx_saves(compiled, ref, tmp_path, request, source):
+    saved = saved_by_mlx(ref, tmp_path, knows_heads=source == "tiny")
+    folders = compiled("-o mlx", request.getfixturevalue(source)), saved
+    ours, theirs = (mx.load(str(folder / "weights.safetensors")) for folder in folders)
     assert ours.keys() == theirs.keys()
     assert [name for name in ours if not mx.array_equal(ours[name], theirs[name])] == []
 
 
-def test_a_fine_tune_transcribes_with_its_own_positions(compiled, fine_tune):
+def test_an_adapter_is_merged(compiled, adapter, ref):
+    folder, change = adapter
+    merged = load_model(str(compiled("-o mlx", folder))).encoder.blocks[1].attn.value.weight
+    wanted = ref.model.model.encoder.layers[1].self_attn.v_proj.weight + change
+    assert error(np.array(merged), wanted.numpy()) <= 1e-3
+
+
+def test_a_fine_tune_transcribes_with_its_own_positions_and_128_mel_bins(compiled, fine_tune):
     folder, ref = compiled("-o mlx --precision f32", fine_tune[0]), fine_tune[1]
     table = load_model(str(folder)).encoder._positional_embedding
     assert error(np.array(table), ref.model.model.encoder.embed_positions.weight.numpy()) == 0

@@ -7,9 +7,10 @@ use wgc_ir::{Module, Node, Port};
 use wgc_passes::{CleanUp, Lower, Note, Pass};
 use wgc_whisper::{Checkpoint, Prompt, language_code};
 
+use crate::fingerprint::fingerprint;
 use crate::{Error, Graph, Plan, Result, Settings, Target, VERSION, output};
 
-/// Compiles a model for one target. No weight is read until the result is written.
+/// Compiles a model for one target. The weights are streamed when the result is written.
 pub fn compile(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings) -> Result<Compiled> {
     Ok(Compiled(Planned::new(checkpoint, target, settings)?.build(&mut |_| Ok(()))?))
 }
@@ -36,6 +37,8 @@ pub struct Build {
     pub emitted: Vec<Emitted>,
     /// All that is to be written.
     pub files: Files,
+    /// What names the model in graphs that share a folder with those of other compiles.
+    pub fingerprint: Option<String>,
 }
 
 /// A graph, and what its emitter got.
@@ -77,7 +80,10 @@ impl Planned {
     /// Rewrites and emits each graph, and shows `observe` each step.
     pub fn build(self, observe: &mut Observer) -> Result<Build> {
         let Self { checkpoint, calibrated, plan } = self;
-        let (metadata, mut files, mut emitted) = (metadata(&checkpoint, &plan), Files::default(), Vec::new());
+        let shares_a_folder = plan.files.shared_folders().next().is_some();
+        let fingerprint = shares_a_folder.then(|| fingerprint(&checkpoint)).transpose()?;
+        let metadata = metadata(&checkpoint, &plan, fingerprint.clone());
+        let (mut files, mut emitted) = (Files::default(), Vec::new());
         for group in &plan.groups {
             let rewritten = |graph: &Graph| Ok(Unit::new(&graph.stem, rewrite(graph, &*group.emitter, observe)?));
             let units = group.graphs.iter().map(rewritten).collect::<Result<Vec<_>>>()?;
@@ -86,7 +92,7 @@ impl Planned {
             emitted.extend(graphs.zip(units).map(|(graph, unit)| Emitted { graph, module: unit.module }));
         }
         files.extend(plan.files.clone());
-        Ok(Build { checkpoint, calibrated, plan, emitted, files })
+        Ok(Build { checkpoint, calibrated, plan, emitted, files, fingerprint })
     }
 }
 
@@ -163,12 +169,13 @@ fn check_signature(before: &Module, after: Module) -> wgc_ir::Result<Module> {
 }
 
 /// What an artifact records of its making. It names no path and no other target, so equal weights give equal bytes.
-fn metadata(checkpoint: &Checkpoint, plan: &Plan) -> Vec<(String, String)> {
+fn metadata(checkpoint: &Checkpoint, plan: &Plan, fingerprint: Option<String>) -> Vec<(String, String)> {
     let version = ("version", VERSION.to_owned());
     let window = ("audio_ctx", checkpoint.dimensions().encoder.positions.to_string());
     [version, window]
         .into_iter()
         .chain(plan.recipe.entries())
+        .chain(fingerprint.map(|digest| ("model", digest)))
         .map(|(key, value)| (format!("wgc.{key}"), value))
         .collect()
 }

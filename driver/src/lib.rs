@@ -5,6 +5,7 @@
 mod calibration;
 mod compile;
 mod error;
+mod fingerprint;
 mod graph;
 mod input;
 pub mod output;

@@ -90,7 +90,7 @@ impl Contents {
     pub(crate) fn into_model(mut self) -> Result<Model> {
         let root = self.root()?;
         let (mut weights, mut dtypes, mut outside) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
-        let mut coarse = None;
+        let mut quantized = BTreeMap::<PathBuf, BTreeSet<String>>::new();
         for (stored_name, entry) in &self.tensors {
             let Some(name) = root.weight_name(stored_name) else {
                 outside
@@ -106,7 +106,10 @@ impl Contents {
                 return Err(Error::unsupported(&self.path, reason));
             }
             dtypes.insert(encoding.name());
-            coarse = coarse.or(encoding.is_quantized().then(|| encoding.name()));
+            if encoding.is_quantized() {
+                let file = values.origin().map_or_else(|| self.path.clone(), |(file, _)| file.into());
+                quantized.entry(file).or_default().insert(encoding.name());
+            }
             if weights.insert(name, values.clone()).is_some_and(|earlier| earlier != *values) {
                 return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
             }
@@ -119,9 +122,10 @@ impl Contents {
         if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
             self.warn(format!("layers outside Whisper, such as {name}, are left out"));
         }
-        if let Some(name) = coarse {
-            self.warn(format!("is quantized to {name}, and its errors carry over. The original checkpoint is better"));
-        }
+        self.provenance.warnings.extend(quantized.into_iter().map(|(file, types)| {
+            let (file, types) = (file.display(), Vec::from_iter(types).join(" and "));
+            format!("{file}: is quantized to {types}, and its errors carry over. The original checkpoint is better")
+        }));
         self.provenance.dtypes = dtypes.into_iter().collect();
         let Self { path, heads, tokens, provenance, .. } = self;
         Ok(Model { path, weights, heads, tokens, provenance })

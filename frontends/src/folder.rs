@@ -43,6 +43,12 @@ fn search(folder: &Path) -> Result<Contents> {
         }
     }
     let nearest = models.iter().map(removes).min().filter(|&nearest| nearest < CONVERTED || !has_onnx);
+    let passed_over = models.iter().find(|model| nearest == Some(GGML) && removes(model) > GGML).map(|model| {
+        format!(
+            "is read in place of {}, which keeps more of the model's settings. Give that file to read it",
+            file_name(&model.path)
+        )
+    });
     models.retain(|model| Some(removes(model)) == nearest);
     if models.len() > 1 {
         let names = file_names(models.iter().map(|model| &model.path));
@@ -54,6 +60,7 @@ fn search(folder: &Path) -> Result<Contents> {
             // It may be the very model that was meant.
             let damaged = failures.iter().filter(|failure| matches!(failure, Error::Damaged { .. }));
             model.provenance.warnings.extend(damaged.map(|failure| format!("passed over {failure}")));
+            passed_over.into_iter().for_each(|warning| model.warn(warning));
             Ok(model)
         }
         None if has_onnx => onnx::read_set(folder, None),
@@ -62,12 +69,13 @@ fn search(folder: &Path) -> Result<Contents> {
     }
 }
 
+const GGML: u8 = 1;
 const CONVERTED: u8 = 2;
 
 /// How far a model is from the checkpoint. Of several in a folder, the further ones were made from the nearest.
 fn removes(model: &Contents) -> u8 {
     match &*model.provenance.container {
-        "ggml" => 1,
+        "ggml" => GGML,
         ctranslate2::CONTAINER => CONVERTED,
         // mlx-whisper prefers its safetensors too.
         "npz" => CONVERTED + 1,

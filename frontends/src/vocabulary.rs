@@ -26,6 +26,11 @@ pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
             return checked(list.map_or_else(|| Vocabulary::standard(size), |path| read_encoded(path, size))?);
         };
         let tokenizer = read(path, &files).map_err(|error| Error::SideFile(error.to_string()))?;
+        let listed = tokenizer.vocabulary.len() + tokenizer.added.len();
+        if is_list(path) && listed < size {
+            let path = path.display();
+            return Err(Error::SideFile(format!("{path}: is truncated: it has {listed} of the model's {size} tokens")));
+        }
         let lists_specials = !tokenizer.added.is_empty() || tokenizer.vocabulary.len() >= size;
         let vocabulary =
             fit(tokenizer, size).map_err(|error| Error::SideFile(format!("{}: {error}", path.display())))?;
@@ -49,7 +54,7 @@ fn read(path: &Path, files: &Provenance) -> Result<Tokenizer, huggingface::Error
     if path.ends_with("tokenizer.json") {
         return Tokenizer::read(path);
     }
-    if VOCABULARIES.iter().any(|name| path.ends_with(name)) {
+    if is_list(path) {
         return read_list(path);
     }
     let mut tokenizer =
@@ -60,6 +65,10 @@ fn read(path: &Path, files: &Provenance) -> Result<Tokenizer, huggingface::Error
         token.special = config.added_tokens_decoder.get(&token.id).and_then(|flags| flags.special);
     }
     Ok(tokenizer)
+}
+
+fn is_list(path: &Path) -> bool {
+    VOCABULARIES.iter().any(|name| path.ends_with(name))
 }
 
 /// CTranslate2's list. Ordinary tokens are spelled in GPT-2's alphabet, and come before the end of text.

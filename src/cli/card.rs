@@ -85,7 +85,7 @@ pub(super) fn write(
     for (index, (job, build)) in jobs.iter().zip(builds).enumerate() {
         // The reader's folder is not this one.
         let mut settings = job.settings.clone();
-        settings.folder = "folder".into();
+        settings.folder = "path/to/this/folder".into();
         let usage = Planned::new(&model.checkpoint, job.target, &settings)?.plan.usage;
         _ = write!(text, "\n## {}\n\n", plain(&job.summary(build).to_string()));
         text.extend(usage.split(['\n', '\r']).map(|line| format!("    {line}\n")));

@@ -77,9 +77,8 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
         card::check_replaceable(&folder)?;
         files.add(card::NAME, card::write(&model, &jobs, &builds, &accuracies, arguments.speech.against.is_some())?);
     }
-    let outdated = output::outdated(&files, &folder, model.checkpoint.provenance());
     write(&files, &folder, &model, console)?;
-    warn_of_rivals(&files, &builds, &folder, outdated, console);
+    warn_of_rivals(&files, &builds, &folder, console);
     if !arguments.model_card && card::is_unedited(&folder) {
         let path = folder.join(card::NAME);
         console.warn(&format!("{} describes earlier files. Add --model-card to write it again", path.display()));
@@ -130,9 +129,10 @@ fn write(files: &Files, folder: &Path, model: &Model, console: &Console) -> Outc
     Ok(())
 }
 
-fn warn_of_rivals(files: &Files, compiled: &[Build], folder: &Path, outdated: Vec<PathBuf>, console: &mut Console) {
+fn warn_of_rivals(files: &Files, compiled: &[Build], folder: &Path, console: &mut Console) {
     let patterns: Vec<&str> = compiled.iter().flat_map(|compiled| &compiled.plan.rivals).map(String::as_str).collect();
     let written: Vec<_> = output::entries(files).iter().map(|entry| folder.join(entry.name)).collect();
+    let outdated: Vec<_> = compiled.iter().flat_map(|compiled| output::outdated(compiled, folder)).collect();
     for path in output::find_rivals(folder, &patterns).iter().filter(|path| !written.contains(path)).chain(&outdated) {
         console.warn(&format!(
             "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",

@@ -80,12 +80,17 @@ pub(super) fn select_with_modes<'t>(
     let (precision, modes) = precision_and_modes(arguments)?;
     if let Some(mode) = modes.iter().find(|mode| chosen.iter().all(|&target| known(target, mode).is_none())) {
         let fitting = distinct(chosen.iter().flat_map(|target| target.quantizations()).copied()).join(", ");
-        let owners = plugins.formats_with(|target| known(target, mode).is_some());
         let fitting = if fitting.is_empty() { "none".into() } else { fitting };
+        let owners = plugins.targets().filter(|target| known(*target, mode).is_some());
+        // Where a format's consumers differ, its name alone would seem to contradict the refusal.
+        let name = |target: &'t dyn Target| match chosen.iter().any(|given| given.format() == target.format()) {
+            true => target.consumer(),
+            false => target.format(),
+        };
         return Err(Failure::Usage(format!(
-            "--quantize {mode} fits none of the formats given: it is for {}. The modes that fit -o {} are: {fitting}",
-            owners.join(", "),
-            arguments.formats.join(",")
+            "--quantize {mode} fits none of the formats given: it is for {}. The modes that fit {} are: {fitting}",
+            distinct(owners.map(name)).join(", "),
+            Vec::from_iter(chosen.iter().map(|&target| label(target))).join(" and ")
         )));
     }
     for name in arguments.particular().filter(|name| !chosen.iter().any(|&target| has_option(target, name))) {
@@ -114,6 +119,10 @@ pub(super) fn select_with_modes<'t>(
 /// A mode as the target spells it.
 fn known<'t>(target: &'t dyn Target, mode: &str) -> Option<&'t str> {
     target.quantizations().iter().copied().find(|known| known.eq_ignore_ascii_case(mode))
+}
+
+fn label(target: &dyn Target) -> String {
+    format!("{} for {}", target.format(), target.consumer())
 }
 
 fn has_option(target: &dyn Target, name: &str) -> bool {
@@ -203,7 +212,7 @@ impl Job<'_> {
     }
 
     pub fn label(&self) -> String {
-        format!("{} for {}", self.target.format(), self.target.consumer())
+        label(self.target)
     }
 
     /// `counts` has the number of each graph's steps so far.

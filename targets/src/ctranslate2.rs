@@ -11,6 +11,7 @@ use wgc_api::ir::{Compressed, Constant, DType, Scheme};
 use wgc_api::whisper::{Stack, Token, Vocabulary, ctranslate2_variables};
 use wgc_api::{Checkpoint, Mode, Plan, Result, Settings, Target};
 
+use crate::quoted_folder;
 use crate::side_files::SideFiles;
 use crate::weights_only::{self, cannot_express};
 
@@ -54,7 +55,8 @@ impl Target for CTranslate2FasterWhisper {
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let (decoder, recipe) = (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(settings));
         let usage = format!(
-            "In Python:\n  faster_whisper.WhisperModel(folder{}).transcribe(audio{})",
+            "In Python:\n  faster_whisper.WhisperModel({}{}).transcribe(audio{})",
+            quoted_folder(settings),
             if recipe.quantization.is_some() { ", compute_type=\"int8\"" } else { "" },
             weights_only::keyword_arguments(checkpoint.prompt())
         );

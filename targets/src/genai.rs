@@ -5,7 +5,7 @@ use wgc_api::ir::{DType, Dim, Layout, shape};
 use wgc_api::whisper::{Decoding, Prompt, Task, Token, Vocabulary};
 use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{POOL_SILENCE, openvino, require_whole_seconds};
+use crate::{POOL_SILENCE, openvino, quoted_folder, require_whole_seconds};
 
 /// `-o openvino --for genai`
 pub struct OpenVinoGenAi;
@@ -33,7 +33,7 @@ impl Target for OpenVinoGenAi {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         require_whole_seconds("OpenVINO GenAI", settings)?;
-        let mut plan = Plan::new(openvino::recipe(settings), &usage(checkpoint.prompt(), openvino::devices(settings)));
+        let mut plan = Plan::new(openvino::recipe(settings), &usage(checkpoint.prompt(), settings));
         // With the second, the pipeline takes the decoder for one without state.
         plan.rivals = ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
         // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
@@ -52,13 +52,14 @@ impl Target for OpenVinoGenAi {
 }
 
 /// The pipeline reads neither the language nor the task from the configs.
-fn usage(prompt: &Prompt, devices: &str) -> String {
+fn usage(prompt: &Prompt, settings: &Settings) -> String {
+    let (devices, folder) = (openvino::devices(settings), quoted_folder(settings));
     let mut arguments = String::from("samples");
     arguments.extend(prompt.language.as_ref().map(|code| format!(", language=\"<|{code}|>\"")));
     arguments.extend((prompt.task == Task::Translate).then_some(", task=\"translate\""));
     format!(
         "In Python, with {devices} as the device and 16 kHz samples:\n  \
-         openvino_genai.WhisperPipeline(folder, \"CPU\").generate({arguments})"
+         openvino_genai.WhisperPipeline({folder}, \"CPU\").generate({arguments})"
     )
 }
 

@@ -75,6 +75,11 @@ fn require_known_padding(runtime: &str, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
+/// The output folder as a string of Python or JavaScript. A bare name could be taken for one on the Hub.
+fn quoted_folder(settings: &Settings) -> String {
+    serde_json::json!(std::path::Path::new(".").join(&settings.folder).to_string_lossy()).to_string()
+}
+
 /// The longest text that the decoder takes.
 fn text_positions(checkpoint: &Checkpoint) -> usize {
     checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.positions)

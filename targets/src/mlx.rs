@@ -8,6 +8,7 @@ use wgc_api::ir::{Compressed, Constant, DType, Scheme};
 use wgc_api::whisper::{SpecialTokens, Vocabulary, mlx_name, sinusoids};
 use wgc_api::{Checkpoint, Mode, Plan, Precision, Result, Settings, Target};
 
+use crate::quoted_folder;
 use crate::side_files::SideFiles;
 use crate::weights_only::{self, cannot_express};
 
@@ -51,7 +52,8 @@ impl Target for MlxWhisper {
         weights_only::require_usual_layers(FORMAT, checkpoint, || ELSEWHERE)?;
         let recipe = weights_only::recipe(settings);
         let usage = format!(
-            "In Python:\n  mlx_whisper.transcribe(audio, path_or_hf_repo=folder{}{})",
+            "In Python:\n  mlx_whisper.transcribe(audio, path_or_hf_repo={}{}{})",
+            quoted_folder(settings),
             if recipe.precision == Precision::F32 { ", fp16=False" } else { "" },
             weights_only::keyword_arguments(checkpoint.prompt())
         );

@@ -6,7 +6,7 @@ use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::Decoding;
 use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{POOL_SILENCE, portable, require_whole_seconds};
+use crate::{POOL_SILENCE, portable, quoted_folder, require_whole_seconds};
 
 /// The input of the merged decoder that says whether there is a past.
 pub(crate) const SWITCH: &str = "use_cache_branch";
@@ -42,8 +42,9 @@ impl Target for OnnxOptimum {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         require_whole_seconds("optimum", settings)?;
-        let usage = "In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained(folder)";
-        let mut plan = Plan::new(recipe(settings), usage);
+        let folder = quoted_folder(settings);
+        let usage = format!("In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained({folder})");
+        let mut plan = Plan::new(recipe(settings), &usage);
         plan.rivals = ["decoder_model.onnx", "**/decoder*merged*.onnx"].map(String::from).into();
         plan.add(Onnx::new("encoder_model.onnx_data"), [encoder(checkpoint, "encoder_model")?]);
         if !settings.encoder_only {

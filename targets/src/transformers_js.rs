@@ -7,7 +7,7 @@ use wgc_api::{Checkpoint, Error, Graph, Mode, Plan, Precision, Result, Settings,
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
 use crate::side_files::SideFiles;
-use crate::{POOL_SILENCE, optimum};
+use crate::{POOL_SILENCE, optimum, quoted_folder};
 
 const FOLDER: &str = "onnx";
 const ENCODER: &str = "encoder_model";
@@ -106,8 +106,7 @@ fn add_side_files(checkpoint: &Checkpoint, halves: [(&str, &Graph); 2], plan: &m
 }
 
 fn usage(checkpoint: &Checkpoint, Dtype(dtype, ..): &Dtype, settings: &Settings) -> String {
-    // A bare name would be taken for one on the Hub.
-    let folder = json!(std::path::Path::new(".").join(&settings.folder).to_string_lossy());
+    let folder = quoted_folder(settings);
     // It detects no language, and takes a multilingual model to hear English.
     let (prompt, is_multilingual) =
         (checkpoint.prompt(), checkpoint.vocabulary().is_ok_and(|tokens| tokens.special().multilingual));

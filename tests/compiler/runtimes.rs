@@ -1,7 +1,6 @@
 //! The folders of faster-whisper, mlx-whisper, transformers.js and sherpa-onnx.
 
 use std::fs;
-use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
@@ -95,14 +94,50 @@ fn precisions_share_a_folder_and_runtimes_do_not() {
 #[test]
 fn graphs_of_another_model_in_a_shared_folder_get_a_warning() {
     let sandbox = sandbox();
-    let warns = |options: &str| {
-        let run = sandbox.succeed(&format!("compile m.safetensors --for transformers.js {options}"));
+    let warns = |model: &str, options: &str| {
+        let run = sandbox.succeed(&format!("compile {model} --for transformers.js {options} --out-dir web"));
         run.stderr.contains("encoder_model.onnx is from earlier")
     };
-    assert!(!warns("--precision f32") && !warns("--quantize int8"));
-    let retrained = fs::File::options().write(true).open(sandbox.path("m.safetensors")).unwrap();
-    retrained.set_modified(SystemTime::now() + Duration::from_secs(60)).unwrap();
-    assert!(warns("--quantize int8"));
+    assert!(!warns("m.safetensors", "--precision f32"));
+    assert!(!warns("m.safetensors", "--quantize int8 --pool-silence --calibrate clip.wav --language fr"));
+    sandbox.succeed("compile m.safetensors -o ctranslate2 --out-dir same");
+    sandbox.succeed("compile m.safetensors -o ctranslate2 --quantize int8 --out-dir other");
+    assert!(!warns("same", "--quantize int8"));
+    assert!(warns("other", "--quantize int8") && warns("other", "--quantize int4"));
+    assert!(!warns("other", "--precision f32"));
+}
+
+#[test]
+fn weights_of_the_users_under_a_runtimes_fixed_name_stay() {
+    let sandbox = sandbox();
+    for (format, name) in
+        [("mlx", "weights.safetensors"), ("ctranslate2", "model.bin"), ("ctranslate2", "vocabulary.json")]
+    {
+        sandbox.write(&format!("{name}.d/{name}"), "mine");
+        sandbox.fail(&format!("compile m.safetensors -o {format} --out-dir {name}.d"), 1, &[name, "another model"]);
+        assert_eq!(fs::read(sandbox.path(&format!("{name}.d/{name}"))).unwrap(), b"mine");
+    }
+}
+
+#[test]
+fn a_ggml_file_wins_over_converted_weights_with_a_warning() {
+    let sandbox = sandbox();
+    sandbox.succeed("compile m.safetensors -o ctranslate2,ggml --out-dir both");
+    assert!(sandbox.succeed("compile both -o openvino").stderr.contains("ggml-m.bin: is read in place of model.bin"));
+    assert_eq!(sandbox.json("inspect both/model.bin")["container"], "ctranslate2");
+}
+
+#[test]
+fn errors_name_the_consumer_or_the_file_at_fault() {
+    let sandbox = sandbox();
+    let unfit = "compile m.safetensors --for sherpa-onnx --quantize int4";
+    sandbox.fail(unfit, 2, &["optimum, transformers.js", "fit onnx for sherpa-onnx are"]);
+    let written = sandbox.succeed("compile m.safetensors -o ctranslate2");
+    assert!(written.stdout.contains(r#"WhisperModel("./ctranslate2")"#), "{}", written.stdout);
+    fs::remove_file(sandbox.path("ctranslate2/tokenizer.json")).unwrap();
+    let tokens = read_json(&sandbox, "ctranslate2/vocabulary.json");
+    sandbox.write("ctranslate2/vocabulary.json", json!(tokens.as_array().unwrap()[..50_300]).to_string());
+    sandbox.fail("compile ctranslate2 -o ggml", 1, &["vocabulary.json: is truncated"]);
 }
 
 #[test]

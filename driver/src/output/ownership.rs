@@ -12,6 +12,9 @@ use crate::{Error, Result, side_files};
 
 const VERSION_KEY: &[u8] = b"wgc.version";
 const MLX_KEY: &str = "n_audio_state";
+const CTRANSLATE2_KEY: &str = "lang_ids";
+/// What those two runtimes call their files, whichever model they hold.
+const FIXED_NAMES: [&str; 3] = ["weights.safetensors", "model.bin", "vocabulary.json"];
 /// Graphs and side files are smaller than this.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
@@ -37,6 +40,13 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
             let is_graph = || name.ends_with(".onnx") || new(name).is_some_and(|bytes| version_in(&bytes).is_some());
             holds_other_model && recorded_version(&path).is_none() && is_graph()
         };
+        let is_foreign_weights = || {
+            let runtime = new("config.json").and_then(|config| runtime_of(&config));
+            FIXED_NAMES.contains(name)
+                && matches!(runtime, Some(MLX_KEY | CTRANSLATE2_KEY))
+                && !has_own_side_files
+                && recorded_version(&path).is_none()
+        };
         let is_for_another_runtime = || {
             let [old, new] = [old(name), new(name)].map(|config| runtime_of(&config?));
             *name == "config.json" && old.is_some() && old != new
@@ -49,7 +59,9 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
             _ if holds_input(&path, input) => "this is the model being compiled, or a part of it",
             (true, false) => "this is a folder",
             (false, true) => "this is a file",
-            _ if is_side_file && old(name) != new(name) || is_foreign_graph() => "this belongs to another model",
+            _ if is_side_file && old(name) != new(name) || is_foreign_graph() || is_foreign_weights() => {
+                "this belongs to another model"
+            }
             _ => continue,
         };
         let path = path.display();
@@ -60,7 +72,7 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
 
 /// transformers, MLX and CTranslate2 each read a `config.json` of their own. This is the key that tells them apart.
 fn runtime_of(config: &[u8]) -> Option<&'static str> {
-    ["d_model", MLX_KEY, "lang_ids"].into_iter().find(|key| String::from_utf8_lossy(config).contains(key))
+    ["d_model", MLX_KEY, CTRANSLATE2_KEY].into_iter().find(|key| String::from_utf8_lossy(config).contains(key))
 }
 
 /// Whether `path` is one of the model's files, or a folder above one.
@@ -73,9 +85,14 @@ pub fn holds_input(path: &Path, input: &Provenance) -> bool {
 
 /// The version of wgc that wrote a graph, or weights that have it in their header.
 pub(super) fn recorded_version(path: &Path) -> Option<String> {
+    version_in(&start_of(path)?)
+}
+
+/// The part of a file that holds any metadata.
+pub(super) fn start_of(path: &Path) -> Option<Vec<u8>> {
     let mut start = Vec::new();
     fs::File::open(path.is_file().then_some(path)?).ok()?.take(MAX_TEXT_BYTES).read_to_end(&mut start).ok()?;
-    version_in(&start)
+    Some(start)
 }
 
 fn read_small(path: &Path) -> Option<Vec<u8>> {
@@ -84,7 +101,7 @@ fn read_small(path: &Path) -> Option<Vec<u8>> {
 }
 
 /// Protobuf, XML and JSON all hold the version as plain text soon after its key.
-fn version_in(bytes: &[u8]) -> Option<String> {
+pub(super) fn version_in(bytes: &[u8]) -> Option<String> {
     let key = bytes.windows(VERSION_KEY.len()).position(|window| window == VERSION_KEY)?;
     let from_digit = bytes[key..].iter().take(64).skip_while(|byte| !byte.is_ascii_digit());
     Some(from_digit.take_while(|byte| byte.is_ascii_digit() || **byte == b'.').map(|&byte| char::from(byte)).collect())

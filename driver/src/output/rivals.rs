@@ -1,12 +1,9 @@
 //! Finds files from earlier that a consumer would use in place of the new ones, or together with them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use wgc_emitters::Files;
-use wgc_whisper::Provenance;
-
-use super::ownership::recorded_version;
+use super::ownership::{start_of, version_in};
+use crate::Build;
 
 /// How many folders deep a pattern that starts with `**/` is sought.
 const MAX_DEPTH: usize = 3;
@@ -19,17 +16,13 @@ pub fn find(folder: &Path, patterns: &[&str]) -> Vec<PathBuf> {
     found
 }
 
-/// The graphs that `files` will leave in a shared subfolder, and that seem to be of another model: the config changes,
-/// or they are older than the input.
-pub fn outdated(files: &Files, folder: &Path, input: &Provenance) -> Vec<PathBuf> {
-    let modified = |path: &PathBuf| path.metadata().and_then(|about| about.modified()).ok();
-    let saved = input.weight_files.iter().filter_map(modified).max();
-    let config = files.get("config.json").and_then(|config| config.to_vec().ok());
-    let config_changes = config.is_some() && config != fs::read(folder.join("config.json")).ok();
+/// The graphs of another model in the subfolders that a build shares.
+pub fn outdated(Build { files, fingerprint, .. }: &Build, folder: &Path) -> Vec<PathBuf> {
+    let Some(own) = fingerprint.as_deref().map(str::as_bytes) else { return Vec::new() };
+    let is_of_another = |start: Vec<u8>| version_in(&start).is_some() && !start.windows(own.len()).any(|at| at == own);
     let shared = files.shared_folders().flat_map(|name| folder.join(name).read_dir()).flatten().flatten();
-    let is_replaced = |path: &PathBuf| files.iter().any(|(name, _)| folder.join(name) == *path);
-    let mut found: Vec<_> = shared.map(|entry| entry.path()).filter(|path| !is_replaced(path)).collect();
-    found.retain(|path| (config_changes || modified(path) < saved) && recorded_version(path).is_some());
+    let mut found: Vec<_> = shared.map(|entry| entry.path()).collect();
+    found.retain(|path| start_of(path).is_some_and(is_of_another));
     found.sort();
     found
 }

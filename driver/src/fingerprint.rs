@@ -13,5 +13,5 @@ pub(crate) fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
         digest.update(format!("{name}{:?}", weight.shape()));
         weight.rows(0..1)?.to_vec()?.iter().for_each(|value| digest.update(value.to_le_bytes()));
     }
-    Ok(digest.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(&digest.finalize()[..8]))
 }

@@ -92,5 +92,5 @@ fn sha256(path: &Path) -> io::Result<String> {
     while let length @ 1.. = file.read(&mut block)? {
         hash.update(&block[..length]);
     }
-    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(hash.finalize()))
 }

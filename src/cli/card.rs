@@ -21,7 +21,7 @@ pub(super) const NAME: &str = "README.md";
 const SEAL: &str = "<!-- wgc replaces this file only while it is unedited: ";
 
 fn sealed(text: &str) -> String {
-    let digest: String = Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    let digest = hex::encode(&Sha256::digest(text)[..8]);
     format!("{text}{SEAL}{digest} -->\n")
 }
 

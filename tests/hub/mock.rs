@@ -134,7 +134,7 @@ impl State {
         let Some((name, content)) = resolved.or(direct).and_then(|name| self.files.get_key_value(name)) else {
             return refuse(404, "RepoNotFound");
         };
-        let hash: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex::encode(Sha256::digest(content));
         let from = seen.headers.get("range").map(|range| range[6..range.len() - 1].parse().unwrap());
         match (resolved, name.ends_with(".json")) {
             (Some(_), true) => (307, format!("location: /small/{name}\r\n"), Vec::new()),

@@ -21,10 +21,10 @@ const MAX_TEXT_BYTES: u64 = 16 << 20;
 pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path, input: &Provenance) -> Result<()> {
     let old = |name: &str| read_small(&folder.join(name));
     let new = |name: &str| files.get(name).filter(|file| file.len() < MAX_TEXT_BYTES)?.to_vec().ok();
+    let [old_runtime, new_runtime] = [old("config.json"), new("config.json")].map(|config| runtime_of(&config?));
     // MLX's folder has no tokenizer to tell by.
-    let is_mlxs = |config: Option<Vec<u8>>| config.is_some_and(|config| runtime_of(&config) == Some(MLX_KEY));
     let has_own_side_files = side_files::are_wgcs(old)
-        || is_mlxs(old("config.json")) && recorded_version(&folder.join("weights.safetensors")).is_some();
+        || old_runtime == Some(MLX_KEY) && recorded_version(&folder.join("weights.safetensors")).is_some();
     // sherpa-onnx's has no config.
     let has_token_list = entries.iter().any(|entry| entry.name.ends_with("-tokens.txt") && old(entry.name).is_some());
     let holds_other_model = !has_own_side_files && (has_token_list || folder.join("config.json").exists());
@@ -35,24 +35,20 @@ pub(super) fn check_replaceable(files: &Files, entries: &[Entry], folder: &Path,
             continue;
         }
         let is_side_file =
-            side_files::NAMES.contains(name) && (side_files::are_wgcs(new) || is_mlxs(new("config.json")));
+            side_files::NAMES.contains(name) && (side_files::are_wgcs(new) || new_runtime == Some(MLX_KEY));
         let is_foreign_graph = || {
             let is_graph = || name.ends_with(".onnx") || new(name).is_some_and(|bytes| version_in(&bytes).is_some());
             holds_other_model && recorded_version(&path).is_none() && is_graph()
         };
         let is_foreign_weights = || {
-            let runtime = new("config.json").and_then(|config| runtime_of(&config));
             FIXED_NAMES.contains(name)
-                && matches!(runtime, Some(MLX_KEY | CTRANSLATE2_KEY))
+                && matches!(new_runtime, Some(MLX_KEY | CTRANSLATE2_KEY))
                 && !has_own_side_files
                 && recorded_version(&path).is_none()
         };
-        let is_for_another_runtime = || {
-            let [old, new] = [old(name), new(name)].map(|config| runtime_of(&config?));
-            *name == "config.json" && old.is_some() && old != new
-        };
+        let is_for_another_runtime = *name == "config.json" && old_runtime.is_some() && old_runtime != new_runtime;
         let what = match (path.is_dir(), is_folder) {
-            (false, _) if is_side_file && has_own_side_files && is_for_another_runtime() => {
+            (false, _) if is_side_file && has_own_side_files && is_for_another_runtime => {
                 "this was written for another runtime"
             }
             (false, _) if is_side_file && has_own_side_files => continue,

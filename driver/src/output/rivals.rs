@@ -21,7 +21,8 @@ pub fn outdated(Build { files, fingerprint, .. }: &Build, folder: &Path) -> Vec<
     let Some(own) = fingerprint.as_deref().map(str::as_bytes) else { return Vec::new() };
     let is_of_another = |start: Vec<u8>| version_in(&start).is_some() && !start.windows(own.len()).any(|at| at == own);
     let shared = files.shared_folders().flat_map(|name| folder.join(name).read_dir()).flatten().flatten();
-    let mut found: Vec<_> = shared.map(|entry| entry.path()).collect();
+    let is_new = |path: &PathBuf| files.iter().any(|(name, _)| folder.join(name) == *path);
+    let mut found: Vec<_> = shared.map(|entry| entry.path()).filter(|path| !is_new(path)).collect();
     found.retain(|path| start_of(path).is_some_and(is_of_another));
     found.sort();
     found

@@ -50,7 +50,7 @@ impl Corpus {
             ));
         }
         let digest = corpus.clips.keys().fold(Sha256::new(), Sha256::chain_update).finalize();
-        corpus.digest = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        corpus.digest = hex::encode(digest);
         Ok(corpus)
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use wgc::whisper::{Prompt, Task};
-use wgc_evaluate::{Reference, Trial};
+use wgc_evaluate::{EvalConfig, Reference};
 use wgc_speech::Speech;
 
 const CONFORMANCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance");
@@ -46,9 +46,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         for _ in 0..options.runs {
             let start = Instant::now();
             let english = Prompt::new(Some("en".into()), Task::Transcribe);
-            let mut trial = Trial::new(wgc::open(model)?.with_prompt(english)?, speech.clips());
-            trial.timed_windows = 0;
-            let transcripts: Vec<String> = Reference::new(trial, &|| {})?.transcripts().collect();
+            let mut config = EvalConfig::new(wgc::open(model)?.with_prompt(english)?, speech.clips());
+            config.timed_windows = 0;
+            let transcripts: Vec<String> = Reference::new(config, &|| {})?.transcripts().collect();
             ours = ours.min(start.elapsed().as_secs_f64());
 
             let mut rival = Command::new(&python);

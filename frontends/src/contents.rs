@@ -9,7 +9,7 @@ use wgc_ir::Constant;
 use wgc_whisper::{HeadCounts, Provenance};
 
 use crate::error::{Error, Result};
-use crate::model::Model;
+use crate::model::UncheckedModel;
 use crate::names::{self, Root};
 use crate::stored::{Entry, Integers, Stored};
 use crate::{limits, wrappers};
@@ -87,7 +87,7 @@ impl Contents {
     }
 
     /// Picks out Whisper's weights, and gives them the checkpoint's names.
-    pub(crate) fn into_model(mut self) -> Result<Model> {
+    pub(crate) fn into_model(mut self) -> Result<UncheckedModel> {
         let root = self.root()?;
         let (mut weights, mut dtypes, mut outside) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         let mut quantized = BTreeMap::<PathBuf, BTreeSet<String>>::new();
@@ -128,7 +128,7 @@ impl Contents {
         }));
         self.provenance.dtypes = dtypes.into_iter().collect();
         let Self { path, heads, tokens, provenance, .. } = self;
-        Ok(Model { path, weights, heads, tokens, provenance })
+        Ok(UncheckedModel { path, weights, heads, tokens, provenance })
     }
 
     fn root(&self) -> Result<Root> {

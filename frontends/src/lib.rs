@@ -1,7 +1,7 @@
 //! Reads a Whisper checkpoint from whatever file or folder holds it. Content decides the format, never the name.
 //!
 //! A reader lists a container's tensors as lazy constants (`Contents`). Whisper's are picked out and renamed
-//! (`Model`), the configs and any adapter are applied, and the result is checked and becomes a `Checkpoint`.
+//! (`UncheckedModel`), the configs and any adapter are applied, and the result is checked and becomes a `Checkpoint`.
 
 mod adapter;
 mod coded;
@@ -40,7 +40,7 @@ use wgc_whisper::Checkpoint;
 
 use crate::adapter::Adapter;
 use crate::contents::Contents;
-use crate::model::Model;
+use crate::model::UncheckedModel;
 use crate::stored::{Encoding, Stored};
 
 /// Finds the model under an adapter, given the base that the adapter's config names, if any.
@@ -69,7 +69,7 @@ pub fn assemble(
 }
 
 /// Without `find_base`, the model is itself the base of an adapter.
-fn load(path: &Path, find_base: Option<&mut FindBase>) -> Result<Model, Error> {
+fn load(path: &Path, find_base: Option<&mut FindBase>) -> Result<UncheckedModel, Error> {
     let mut contents = if path.is_dir() { folder::read(path) } else { container::read(path) }?;
     // A ggml file is complete in itself, and often lies among the files of other models.
     if contents.tokens.is_none() {

@@ -13,7 +13,7 @@ use crate::names::{EMBEDDING, OUTPUT};
 use crate::{prompt, vocabulary};
 
 /// Unlike a checkpoint, it has not been checked, and an adapter can still change it.
-pub(crate) struct Model {
+pub(crate) struct UncheckedModel {
     /// The file that errors about the model as a whole name.
     pub(crate) path: PathBuf,
     pub(crate) weights: BTreeMap<String, Constant>,
@@ -23,7 +23,7 @@ pub(crate) struct Model {
     pub(crate) provenance: Provenance,
 }
 
-impl Model {
+impl UncheckedModel {
     /// Drops an output matrix that is only a second name for the embedding, or a copy of it.
     pub(crate) fn tie_output(&mut self) {
         if let (Some(output), Some(embedding)) = (self.weights.get(OUTPUT), self.weights.get(EMBEDDING))

@@ -15,7 +15,7 @@ const QUANTIZED_MARKS: [&str; 5] = ["quantized", "int8", "int4", "q4", "bnb4"];
 
 /// Why no files are picked.
 #[derive(Debug, thiserror::Error)]
-pub enum Doubt {
+pub enum SelectionError {
     /// No file is named like weights.
     #[error("{place} has no weights that wgc reads. {advice}")]
     NoWeights {
@@ -36,7 +36,7 @@ struct Folder<'a> {
 }
 
 /// The weights for the model in `subfolder`, then its side files. An index brings its [`shards`].
-pub fn files(listing: &[String], subfolder: &str) -> Result<Vec<String>, Doubt> {
+pub fn files(listing: &[String], subfolder: &str) -> Result<Vec<String>, SelectionError> {
     let folder = Folder::new(listing, subfolder);
     let nested = Folder::new(listing, &format!("{}{ONNX_FOLDER}", folder.prefix));
     let mut files = match folder.usual_weights().or_else(|| folder.onnx()).or_else(|| nested.onnx()) {
@@ -130,7 +130,7 @@ impl<'a> Folder<'a> {
     }
 
     /// Weights under a name of their own, if there is no doubt which are meant.
-    fn other_weights(&self, listing: &[String]) -> Result<Vec<String>, Doubt> {
+    fn other_weights(&self, listing: &[String]) -> Result<Vec<String>, SelectionError> {
         let place = if self.prefix.is_empty() { "it".into() } else { format!("its folder {}", self.prefix) };
         let vocabulary = VOCABULARIES.into_iter().find(|name| self.has(name));
         if self.has("model.bin") && vocabulary.is_some() {
@@ -150,10 +150,10 @@ impl<'a> Folder<'a> {
             layout::numbered_shards(Path::new(first)).is_some_and(|all| all.eq(found.iter().map(Path::new)))
         };
         match found.len() {
-            0 => Err(Doubt::NoWeights { place, advice: where_else(listing) }),
+            0 => Err(SelectionError::NoWeights { place, advice: where_else(listing) }),
             1 => Ok(found),
             _ if are_shards(&found[0]) => Ok(found),
-            _ => Err(Doubt::SeveralModels(found)),
+            _ => Err(SelectionError::SeveralModels(found)),
         }
     }
 }
@@ -172,7 +172,7 @@ mod tests {
 
     fn pick(listing: &str, subfolder: &str) -> String {
         let listing: Vec<String> = listing.split_whitespace().map(Into::into).collect();
-        files(&listing, subfolder).map_or_else(|doubt| doubt.to_string(), |files| files.join(" "))
+        files(&listing, subfolder).map_or_else(|error| error.to_string(), |files| files.join(" "))
     }
 
     #[test]
@@ -221,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn doubt_is_an_error_that_says_what_to_do() {
+    fn an_unclear_repository_is_an_error_that_says_what_to_do() {
         for (listing, advice) in [
             ("ggml-base.bin ggml-tiny.bin", "(ggml-base.bin, ggml-tiny.bin)"),
             ("README.md final/model.safetensors", "--subfolder final"),

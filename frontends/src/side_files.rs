@@ -8,7 +8,7 @@ use wgc_whisper::{Provenance, mel};
 
 use crate::error::{Error, Result};
 use crate::layout::{self, CONFIGS, TOKENIZER};
-use crate::model::Model;
+use crate::model::UncheckedModel;
 use crate::names::{EMBEDDING, OUTPUT};
 use crate::paths::{folder_above, folder_name};
 
@@ -66,7 +66,7 @@ fn is_one_of(path: impl AsRef<Path>, names: &[&str]) -> bool {
 }
 
 /// Completes `model` from its configs, and refuses one that they make into something other than Whisper.
-pub(crate) fn apply(model: &mut Model) -> Result<()> {
+pub(crate) fn apply(model: &mut UncheckedModel) -> Result<()> {
     let files = model.provenance.clone();
     let config = files.side_file("config.json").map(|path| read_json::<Config>(path).map(|config| (path, config)));
     let config = config.transpose().map_err(Error::side_file)?;

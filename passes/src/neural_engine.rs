@@ -24,24 +24,24 @@ impl Pass for NeuralEngineLayout {
 
     fn run(&self, module: &Module, _: &mut Vec<Note>) -> Result<Module> {
         let sequences = sequences(module);
-        let mut turner = Turner { rewriter: Rewriter::new(module), turned: HashMap::new() };
+        let mut converter = Converter { rewriter: Rewriter::new(module), converted: HashMap::new() };
         for node in module.nodes() {
-            let operands = turner.rewriter.enter(node)?;
-            let is_turned =
+            let operands = converter.rewriter.enter(node)?;
+            let is_converted =
                 is_layer(module, node) || (is_elementwise(module, node) && sequences.contains(&node.result()));
             let results = match (&node.op, &operands[..]) {
-                _ if is_turned => turner.turn(&node.op, &operands)?,
-                (Op::Gather, &[table, indices]) => vec![turner.gather(table, indices)?],
-                (op, _) => turner.rewriter.apply_all(op.clone(), &operands)?,
+                _ if is_converted => converter.convert(&node.op, &operands)?,
+                (Op::Gather, &[table, indices]) => vec![converter.gather(table, indices)?],
+                (op, _) => converter.rewriter.apply_all(op.clone(), &operands)?,
             };
-            turner.rewriter.set_results(node, &results);
+            converter.rewriter.set_results(node, &results);
         }
         for tap in module.taps() {
-            if let Some(&turned) = turner.turned.get(&turner.rewriter.get(tap.value)?) {
-                turner.rewriter.tap(&tap.name, turned, Layout::ChannelsFirst);
+            if let Some(&converted) = converter.converted.get(&converter.rewriter.get(tap.value)?) {
+                converter.rewriter.tap(&tap.name, converted, Layout::ChannelsFirst);
             }
         }
-        turner.rewriter.finish()
+        converter.rewriter.finish()
     }
 }
 
@@ -79,15 +79,15 @@ fn sequences(module: &Module) -> HashSet<Value> {
     found
 }
 
-struct Turner<'m> {
+struct Converter<'m> {
     rewriter: Rewriter<'m>,
     /// The channels-first form of each value in rows that has one.
-    turned: HashMap<Value, Value>,
+    converted: HashMap<Value, Value>,
 }
 
-impl Turner<'_> {
+impl Converter<'_> {
     /// Applies an op channels-first, and returns its results in rows. Those that nobody reads are dropped as dead.
-    fn turn(&mut self, op: &Op, operands: &[Value]) -> Result<Vec<Value>> {
+    fn convert(&mut self, op: &Op, operands: &[Value]) -> Result<Vec<Value>> {
         let results = match (op, op.call(operands)) {
             (_, Call::Linear { x, weight, bias }) => vec![self.linear(x, weight, bias)?],
             (&Op::LayerNorm { epsilon, .. }, Call::LayerNorm { x, affine }) => {
@@ -102,9 +102,9 @@ impl Turner<'_> {
                 self.rewriter.apply_all(op.clone(), &operands)?
             }
         };
-        let in_rows = |turned| {
-            let rows = self.rewriter.to_rows(turned)?;
-            self.turned.insert(rows, turned);
+        let in_rows = |converted| {
+            let rows = self.rewriter.to_rows(converted)?;
+            self.converted.insert(rows, converted);
             Ok(rows)
         };
         results.into_iter().map(in_rows).collect()
@@ -112,11 +112,11 @@ impl Turner<'_> {
 
     /// A sequence, or anything that broadcasts to one, in the form that broadcasts to `[B, D, 1, S]`.
     fn channels_first(&mut self, x: Value) -> Result<Value> {
-        if let Some(&turned) = self.turned.get(&x) {
-            return Ok(turned);
+        if let Some(&converted) = self.converted.get(&x) {
+            return Ok(converted);
         }
         let builder = &mut self.rewriter;
-        let turned = match &builder.type_of(x).shape.clone()[..] {
+        let converted = match &builder.type_of(x).shape.clone()[..] {
             [] => x,
             [width] => builder.reshape(x, shape![width, 1, 1])?,
             [length, width] => {
@@ -125,8 +125,8 @@ impl Turner<'_> {
             }
             _ => builder.to_channels_first(x)?,
         };
-        self.turned.insert(x, turned);
-        Ok(turned)
+        self.converted.insert(x, converted);
+        Ok(converted)
     }
 
     fn linear(&mut self, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {

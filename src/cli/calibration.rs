@@ -12,7 +12,7 @@ use super::console::Console;
 use super::interrupt;
 use super::jobs::Job;
 use super::meter::Meter;
-use super::model::Model;
+use super::model::OpenedModel;
 use crate::{Error, Result};
 
 /// The speech that a job was calibrated on, as JSON reports it.
@@ -32,7 +32,12 @@ impl fmt::Display for Calibrated {
 }
 
 /// Calibrates each job that quantizes, if that was asked for.
-pub(super) fn run(arguments: &TargetArguments, jobs: &mut [Job], model: &Model, console: &mut Console) -> Result<()> {
+pub(super) fn run(
+    arguments: &TargetArguments,
+    jobs: &mut [Job],
+    model: &OpenedModel,
+    console: &mut Console,
+) -> Result<()> {
     let Some(audio) = &arguments.calibrate else { return Ok(()) };
     let speech = Speech::find_sound(audio).map_err(|error| Error::Speech(error.into()))?;
     let mut jobs: Vec<_> = jobs.iter_mut().filter(|job| job.settings.quantization.is_some()).collect();

@@ -12,7 +12,7 @@ use wgc_evaluate::Accuracy;
 
 use super::figures;
 use super::jobs::Job;
-use super::model::Model;
+use super::model::OpenedModel;
 use super::plugins::distinct;
 use crate::{Error, Result};
 
@@ -45,7 +45,7 @@ pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
 
 /// `accuracies` has one for each job, or none.
 pub(super) fn write(
-    model: &Model,
+    model: &OpenedModel,
     jobs: &[Job],
     builds: &[Build],
     accuracies: &[Option<Accuracy>],
@@ -120,7 +120,7 @@ struct Origin {
 }
 
 impl Origin {
-    fn of(model: &Model) -> Self {
+    fn of(model: &OpenedModel) -> Self {
         let card = read_text(&model.card).unwrap_or_default();
         let front = || card.lines().skip(1).take_while(|line| card.starts_with("---") && *line != "---");
         let stated = |key: &str| {

@@ -11,7 +11,7 @@ use super::arguments::CompileArguments;
 use super::console::{self, Console};
 use super::failure::{Failure, Outcome};
 use super::jobs::{self, Job, Summary};
-use super::model::{self, Identity, Model};
+use super::model::{self, Identity, OpenedModel};
 use super::plugins::Plugins;
 use super::{calibration, card, interrupt, listening, verdict};
 use crate::emit::{File, Files};
@@ -117,7 +117,7 @@ fn merge(jobs: &[Job], compiled: &[Build]) -> Outcome<Files> {
     Ok(files)
 }
 
-fn write(files: &Files, folder: &Path, model: &Model, console: &Console) -> Outcome {
+fn write(files: &Files, folder: &Path, model: &OpenedModel, console: &Console) -> Outcome {
     interrupt::defer()?;
     let own_size = |(_, file): (_, &File)| if let File::Own(contents) = file { contents.len() } else { 0 };
     let bar = console.progress(files.iter().map(own_size).sum(), "writing");

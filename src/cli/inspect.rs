@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use serde::Serialize;
-use wgc_driver::{Planned, Step, output};
+use wgc_driver::{PassStep, Planned, output};
 use wgc_evaluate::plain;
 
 use super::arguments::InspectArguments;
@@ -12,7 +12,7 @@ use super::calibration;
 use super::console::{self, Console};
 use super::failure::Outcome;
 use super::jobs::{self, Summary};
-use super::model::{self, Identity, Model};
+use super::model::{self, Identity, OpenedModel};
 use super::plugins::Plugins;
 use crate::ir::{Module, Op};
 use crate::passes::Note;
@@ -111,7 +111,7 @@ pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
     console::print(modules.iter().map(Module::to_string).collect::<Vec<_>>().join("\n").trim_end())
 }
 
-fn after_pass(step: &Step) -> AfterPass {
+fn after_pass(step: &PassStep) -> AfterPass {
     let (mut ops, mut constants) = (0, HashSet::new());
     for node in step.module.nodes() {
         match &node.op {
@@ -139,7 +139,12 @@ fn plain_modules(checkpoint: &Checkpoint) -> Result<Vec<Module>> {
     [plain::encoder(checkpoint)].into_iter().chain(decoder).map(|graph| Ok(graph?.module)).collect()
 }
 
-fn describe<'a>(model: &'a Model, plugins: &Plugins, pipelines: Vec<Pipeline>, warnings: &'a [String]) -> Report<'a> {
+fn describe<'a>(
+    model: &'a OpenedModel,
+    plugins: &Plugins,
+    pipelines: Vec<Pipeline>,
+    warnings: &'a [String],
+) -> Report<'a> {
     let checkpoint = &model.checkpoint;
     let (sizes, provenance) = (checkpoint.dimensions(), checkpoint.provenance());
     let half = |Stack { layers, heads, hidden, positions, .. }| Half { layers, heads, hidden, positions };

@@ -5,13 +5,13 @@ use std::fs;
 use std::path::Path;
 
 use serde::Serialize;
-use wgc_driver::{Build, Planned, Step};
+use wgc_driver::{Build, PassStep, Planned};
 
 use super::arguments::TargetArguments;
 use super::calibration::Calibrated;
 use super::console::Console;
 use super::failure::{Failure, Outcome};
-use super::model::Model;
+use super::model::OpenedModel;
 use super::plugins::{Plugins, distinct};
 use crate::{Error, Precision, Result, Settings, Target};
 
@@ -174,10 +174,10 @@ fn precision_and_modes(arguments: &TargetArguments) -> Outcome<(Option<Precision
 /// Files that are named after a ggml file follow the one that is written in this run, or else the one that was read.
 pub(super) fn build(
     jobs: &mut [Job],
-    model: &Model,
+    model: &OpenedModel,
     dump: Option<&Path>,
     console: &mut Console,
-    mut observe: impl FnMut(usize, &Step),
+    mut observe: impl FnMut(usize, &PassStep),
 ) -> Result<Vec<Build>> {
     let mut plan_all = |stem: &Option<String>| -> Result<Vec<Planned>> {
         let plan = |job: &mut Job| {
@@ -216,7 +216,7 @@ impl Job<'_> {
     }
 
     /// `counts` has the number of each graph's steps so far.
-    fn dump(&self, step: &Step, folder: &Path, counts: &mut HashMap<String, usize>) -> Result<()> {
+    fn dump(&self, step: &PassStep, folder: &Path, counts: &mut HashMap<String, usize>) -> Result<()> {
         let graph = format!("{}.{}.{}", self.target.format(), self.target.consumer(), step.module.name());
         let count = counts.entry(graph.clone()).and_modify(|count| *count += 1).or_default();
         let path = folder.join(format!("{graph}.{count:02}-{}.ir", step.pass));

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use wgc_driver::{Build, output};
-use wgc_evaluate::{Limits, Reference, Trial, Verification};
+use wgc_evaluate::{EvalConfig, Limits, Reference, Verification};
 use wgc_speech::Speech;
 
 use super::arguments::{ModelArguments, SpeechArguments};
@@ -14,7 +14,7 @@ use super::failure::{Failure, Outcome};
 use super::interrupt;
 use super::jobs::Job;
 use super::meter::Meter;
-use super::model::{self, Model};
+use super::model::{self, OpenedModel};
 use super::plugins::Plugins;
 use crate::Error;
 use crate::whisper::Prompt;
@@ -35,7 +35,7 @@ pub(super) struct Audio {
 pub(super) struct Inputs {
     speech: Speech,
     path: Option<String>,
-    other: Option<Model>,
+    other: Option<OpenedModel>,
 }
 
 impl Inputs {
@@ -52,7 +52,7 @@ impl Inputs {
     }
 
     /// Whether `path` is one of these inputs, or of the model's files.
-    pub fn holds(&self, model: &Model, path: &Path) -> bool {
+    pub fn holds(&self, model: &OpenedModel, path: &Path) -> bool {
         let mut clips = self.speech.clips().iter().filter_map(|clip| clip.path());
         path.exists() && clips.any(|clip| same_file::is_same_file(clip, path).unwrap_or(false))
             || [model]
@@ -77,7 +77,7 @@ impl Inputs {
     /// The builds are all of `model`, with one prompt and one window.
     pub fn verify(
         &self,
-        model: &Model,
+        model: &OpenedModel,
         builds: &[Build],
         limits: &Limits,
         console: &mut Console,
@@ -87,17 +87,17 @@ impl Inputs {
         // A format that cannot hold a prompt has lost that of its original.
         let inherits = *prompt == Prompt::default() && *model.checkpoint.prompt() == Prompt::default();
         let plain = plain.with_prompt(if inherits { plain.prompt() } else { prompt }.clone());
-        let mut trial =
-            Trial::new(plain.map_err(|error| Failure::Input(format!("--against: {error}")))?, self.speech.clips());
-        trial.is_other_model = self.other.is_some();
+        let mut config =
+            EvalConfig::new(plain.map_err(|error| Failure::Input(format!("--against: {error}")))?, self.speech.clips());
+        config.is_other_model = self.other.is_some();
         for build in builds {
-            trial.admit(build)?;
+            config.admit(build)?;
         }
 
         interrupt::watch();
-        let meter = Meter::new((trial.windows()? + 1) * (builds.len() + 1) - 1, console.quiet);
+        let meter = Meter::new((config.windows()? + 1) * (builds.len() + 1) - 1, console.quiet);
         meter.start("reference");
-        let reference = Reference::new(trial, &|| meter.step())?;
+        let reference = Reference::new(config, &|| meter.step())?;
         let verify = |build: &Build| {
             let recipe = &build.plan.recipe;
             meter.start(&recipe.quantization.clone().unwrap_or(recipe.precision.to_string()));

@@ -13,7 +13,7 @@ use crate::{Checkpoint, Error};
 
 const WEIGHT_EXTENSIONS: [&str; 8] = ["npz", "safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
 
-pub(super) struct Model {
+pub(super) struct OpenedModel {
     pub checkpoint: Checkpoint,
     pub identity: Identity,
     /// If the input is a ggml file, its name without the extension.
@@ -55,7 +55,7 @@ struct Place {
     snapshot: Option<(String, String)>,
 }
 
-pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut Console) -> Outcome<Model> {
+pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut Console) -> Outcome<OpenedModel> {
     let (typed, quiet) = (arguments.typed(), console.quiet);
     let place = locate(arguments, quiet)?;
     let mut base_used = None;
@@ -94,7 +94,7 @@ pub(super) fn open(arguments: &ModelArguments, plugins: &Plugins, console: &mut 
         commit,
         adapter,
     };
-    Ok(Model { checkpoint, identity, ggml_stem, card: place.card })
+    Ok(OpenedModel { checkpoint, identity, ggml_stem, card: place.card })
 }
 
 /// A path that exists wins over a name on the Hub.

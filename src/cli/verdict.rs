@@ -4,7 +4,7 @@ use std::fmt::{self, Write as _};
 
 use serde::Serialize;
 use wgc_driver::output::Comparison;
-use wgc_evaluate::{Layer, Measured, Verification};
+use wgc_evaluate::{GraphReport, LayerReport, Verification};
 
 use super::jobs::Summary;
 use super::listening::Audio;
@@ -67,8 +67,8 @@ fn verdict(checked: &[Checked]) -> String {
     format!("PASS: KL is {}, within its bound, nothing overflows, and {words}.", figures::kl(worst.kl))
 }
 
-fn layer_table(graphs: &[Measured]) -> String {
-    let (mut rows, is_shown) = (Vec::new(), |layer: &&Layer| layer.error.is_some() || layer.headroom.is_some());
+fn layer_table(graphs: &[GraphReport]) -> String {
+    let (mut rows, is_shown) = (Vec::new(), |layer: &&LayerReport| layer.error.is_some() || layer.headroom.is_some());
     for graph in
         graphs.iter().filter(|graph| !graph.outputs.is_empty() || graph.layers.iter().any(|layer| is_shown(&layer)))
     {

@@ -10,7 +10,7 @@ use super::console::Console;
 use super::failure::{Failure, Outcome};
 use super::jobs::{self, Job};
 use super::listening::Inputs;
-use super::model::{self, Model};
+use super::model::{self, OpenedModel};
 use super::plugins::Plugins;
 use super::verdict::{Checked, Report};
 use super::{calibration, page};
@@ -42,7 +42,7 @@ pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
 }
 
 /// `--language` may describe only the speech, so files that were compiled without it are as good.
-fn compare_files(job: &Job, build: &Build, model: &Model, folder: &Path) -> Outcome<Comparison> {
+fn compare_files(job: &Job, build: &Build, model: &OpenedModel, folder: &Path) -> Outcome<Comparison> {
     let (comparison, mut unforced) = (output::compare(&build.files, folder)?, job.settings.clone());
     if comparison.differing.is_empty() || unforced.language.take().is_none() {
         return Ok(comparison);

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::{Sandbox, beeps, sized, wav};
 
-const SPEECH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/speech/src/speech.flac");
+const SPEECH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/speech/src/speech.flac");
 
 /// With `m.safetensors`, whose texts are short, and two clips in `heard`.
 fn sandbox() -> Sandbox {

@@ -66,7 +66,7 @@ fn each_quantized_form() {
 }
 
 fn onnx_text(bytes: &[u8]) -> String {
-    let graph = onnx::Model::decode(bytes).unwrap().graph.unwrap();
+    let graph = onnx::ModelProto::decode(bytes).unwrap().graph.unwrap();
     let port = |side: &str, port: &onnx::ValueInfo| {
         let tensor = port.r#type.clone().unwrap().tensor_type.unwrap();
         let dims = tensor

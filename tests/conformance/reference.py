@@ -15,7 +15,7 @@ import transformers as hf
 from huggingface_hub import snapshot_download
 
 ROOT = Path(__file__).resolve().parents[2]
-SPEECH = Path(os.environ.get("WGC_SPEECH", ROOT / "speech/src/speech.flac"))
+SPEECH = Path(os.environ.get("WGC_SPEECH", ROOT / "crates/speech/src/speech.flac"))
 SAMPLE_RATE = 16_000
 POSITIONS_PER_SECOND = 50
 MAX_NEW_TOKENS = 96

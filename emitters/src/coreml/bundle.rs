@@ -8,7 +8,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::mil::{DataType, Feature, Function, Model};
+use super::mil::{DataType, Feature, Function, Specification};
 use super::text::ProgramText;
 
 /// The field of `Model` that holds a program, which the header repeats as the model's kind.
@@ -16,7 +16,7 @@ const ML_PROGRAM: u64 = 502;
 /// The header's own version, for specification versions 6 and 7.
 const ARCHIVE_VERSION: u32 = 5;
 
-pub(super) fn files(model: &Model, encoded: &[u8]) -> [(&'static str, Vec<u8>); 4] {
+pub(super) fn files(model: &Specification, encoded: &[u8]) -> [(&'static str, Vec<u8>); 4] {
     let function = &model.program.functions["main"];
     // Specification version 6 came with iOS 15, and each later one a year after the last.
     let ios = model.specification_version + 9;
@@ -32,7 +32,7 @@ fn with_length(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u64).to_le_bytes(), bytes].concat()
 }
 
-fn header(model: &Model) -> Vec<u8> {
+fn header(model: &Specification) -> Vec<u8> {
     [
         &(ML_PROGRAM as u32).to_le_bytes()[..],
         &ARCHIVE_VERSION.to_le_bytes(),
@@ -63,7 +63,7 @@ fn analytics(encoded: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn summary(model: &Model, function: &Function, ios: i32) -> Value {
+fn summary(model: &Specification, function: &Function, ios: i32) -> Value {
     let (mut histogram, mut precisions) = (BTreeMap::<String, usize>::new(), BTreeSet::new());
     for operation in function.blocks[&function.opset].operations.iter().filter(|operation| operation.kind != "const") {
         *histogram.entry(pascal_case(&operation.kind)).or_default() += 1;

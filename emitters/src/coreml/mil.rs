@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Model {
+pub struct Specification {
     #[prost(int32, tag = "1")]
     pub specification_version: i32,
     #[prost(message, required, tag = "2")]

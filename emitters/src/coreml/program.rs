@@ -68,7 +68,7 @@ impl<'m> ProgramWriter<'m> {
         }
     }
 
-    pub(super) fn write(mut self, metadata: &[(String, String)]) -> Result<(mil::Model, Contents)> {
+    pub(super) fn write(mut self, metadata: &[(String, String)]) -> Result<(mil::Specification, Contents)> {
         let module = self.module;
         let features =
             |ports: &[Port]| ports.iter().map(|port| feature(port, module.type_of(port.value))).collect::<Result<_>>();
@@ -105,7 +105,7 @@ impl<'m> ProgramWriter<'m> {
         };
         let function = mil::Function { inputs, opset: opset.into(), blocks: [(opset.into(), block)].into() };
         let program = mil::Program { version: 1, functions: [("main".into(), function)].into() };
-        Ok((mil::Model { specification_version, description, program }, weights))
+        Ok((mil::Specification { specification_version, description, program }, weights))
     }
 
     /// Adds an operation that defines `results`.

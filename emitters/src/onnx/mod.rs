@@ -7,7 +7,7 @@ mod quantized;
 mod weights;
 
 use prost::Message;
-use wgc_codecs::onnx::{Entry, Graph, Model, OperatorSet};
+use wgc_codecs::onnx::{Entry, Graph, ModelProto, OperatorSet};
 use wgc_ir::{Encoding, Module, Node, Op, Result};
 
 use crate::{Emitter, Files, Unit, cannot_express, is_basic};
@@ -94,12 +94,12 @@ impl Emitter for Onnx {
     }
 }
 
-fn model(graph: Graph, metadata: &[(String, String)]) -> Model {
+fn model(graph: Graph, metadata: &[(String, String)]) -> ModelProto {
     let mut opset_import = vec![OperatorSet { domain: String::new(), version: OPSET }];
     if needs_onnx_runtime(&graph) {
         opset_import.push(OperatorSet { domain: MICROSOFT.into(), version: 1 });
     }
-    Model {
+    ModelProto {
         ir_version: IR_VERSION,
         producer_name: "wgc".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use wgc_codecs::onnx::{EXTERNAL, Entry, Graph, Model, Node, Tensor, data_type};
+use wgc_codecs::onnx::{EXTERNAL, Entry, Graph, ModelProto, Node, Tensor, data_type};
 use wgc_ir::{Constant, DType, Result};
 
 use crate::{Contents, cannot_express};
@@ -71,7 +71,7 @@ impl Weights {
     }
 
     /// A model's file with its weights inside. Each is stored once, in the outermost graph, where all branches see it.
-    pub(super) fn embed(&self, mut model: Model) -> Result<Contents> {
+    pub(super) fn embed(&self, mut model: ModelProto) -> Result<Contents> {
         let (mut graph, mut hoisted) = (model.graph.take().unwrap_or_default(), Hoisted::default());
         hoisted.take_from(&mut graph);
         graph.node.splice(..0, hoisted.reshapes.into_values());

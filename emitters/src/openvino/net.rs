@@ -61,7 +61,7 @@ pub(super) struct Out {
 
 pub(super) type Attributes<'a> = &'a [(&'static str, &'a dyn Display)];
 
-struct Layer {
+struct XmlLayer {
     name: String,
     kind: &'static str,
     data: String,
@@ -74,7 +74,7 @@ pub(super) struct Net {
     /// What the names of new layers start with.
     pub(super) scope: String,
     names: Names,
-    layers: Vec<Layer>,
+    layers: Vec<XmlLayer>,
     constants: HashMap<Constant, Out>,
     weights: Contents,
     info: String,
@@ -95,7 +95,7 @@ impl Net {
         outputs: Vec<PortType>,
     ) -> Vec<Out> {
         let (layer, count) = (self.layers.len(), outputs.len());
-        self.layers.push(Layer {
+        self.layers.push(XmlLayer {
             name: self.names.fresh(format!("{}/{kind}", self.scope)),
             kind,
             data: data.iter().map(|(key, value)| format!(" {key}=\"{}\"", escape(value.to_string()))).collect(),
@@ -232,7 +232,7 @@ impl Net {
         writeln!(xml, "</edges>\n<rt_info>\n{}</rt_info>\n</net>", self.info)
     }
 
-    fn write_layer(&self, id: usize, layer: &Layer, xml: &mut String) -> fmt::Result {
+    fn write_layer(&self, id: usize, layer: &XmlLayer, xml: &mut String) -> fmt::Result {
         let (name, kind) = (escape(&layer.name), layer.kind);
         write!(xml, "\t<layer id=\"{id}\" name=\"{name}\" type=\"{kind}\" version=\"{}\">", version(kind))?;
         if !layer.data.is_empty() {

@@ -18,7 +18,7 @@ use self::low_rank::LowRank;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::layout::{ADAPTER_CONFIG, ADAPTER_FOLDER};
-use crate::model::Model;
+use crate::model::UncheckedModel;
 use crate::names::{EMBEDDING, OUTPUT};
 use crate::side_files;
 
@@ -89,7 +89,7 @@ impl Adapter {
     }
 
     /// Makes `model`, which is the base, into the adapted model. `own` is what the adapter was split off.
-    pub(crate) fn adopt(&self, model: &mut Model, own: Contents) -> Result<()> {
+    pub(crate) fn adopt(&self, model: &mut UncheckedModel, own: Contents) -> Result<()> {
         side_files::check_audio(&own.provenance)?;
         if side_files::has_tokenizer(&own.provenance.side_files) {
             model.tokens = None;
@@ -105,7 +105,7 @@ impl Adapter {
         Ok(())
     }
 
-    pub(crate) fn merge_into(&self, model: &mut Model) -> Result<()> {
+    pub(crate) fn merge_into(&self, model: &mut UncheckedModel) -> Result<()> {
         model.provenance.container += " with a LoRA adapter";
         model.provenance.side_files.push(self.config_path.clone());
         model.tie_output();

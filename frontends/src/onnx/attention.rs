@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use wgc_codecs::onnx::Node;
 
-use super::graph::{Fault, Graph, NodeExt, Walk, is_float};
-use super::layers::Layer;
+use super::graph::{Fault, Graph, MatchResult, NodeExt, is_float};
+use super::layers::LayerWeights;
 use super::{pattern, store};
 
 /// Far more operations than an exporter spends on a scale.
@@ -15,7 +15,7 @@ const MAX_MASK_ELEMENTS: usize = 1 << 22;
 const HIDDEN: f64 = -1e3;
 
 pub(super) struct Attention<'a> {
-    pub(super) query: Layer<'a>,
+    pub(super) query: LayerWeights<'a>,
     pub(super) memory: Memory<'a>,
     pub(super) heads: usize,
     /// The scale over Whisper's own. It is not 1 when some of the scale has been folded into the queries' weights.
@@ -25,14 +25,14 @@ pub(super) struct Attention<'a> {
 
 pub(super) enum Memory<'a> {
     /// The layers that make the keys and the values.
-    Projected([Layer<'a>; 2]),
+    Projected([LayerWeights<'a>; 2]),
     /// sherpa-onnx's encoder makes them, for this layer of the decoder.
     Given(usize),
 }
 
 /// What happens to a value on its way from a projection to a product, or from there to the softmax.
 #[derive(Default)]
-struct Detours<'a> {
+struct PathOps<'a> {
     /// Each with its exponent: 1 or -1.
     factors: Vec<(&'a str, i32)>,
     /// The target of each `Reshape`.
@@ -48,10 +48,10 @@ struct Widths {
 
 impl<'a> Graph<'a> {
     /// `value` is the input of the output projection.
-    pub(super) fn attention(&self, value: &'a str) -> Walk<Attention<'a>> {
+    pub(super) fn attention(&self, value: &'a str) -> MatchResult<Attention<'a>> {
         let mix = self.expect(value, "MatMul", "attention or an MLP")?;
         let softmax = self.expect(self.without_nan_guard(mix.operand(0)), "Softmax", "a softmax")?;
-        let (mut scaled, mut plain) = (Detours::default(), Detours::default());
+        let (mut scaled, mut plain) = (PathOps::default(), PathOps::default());
         let product = self.expect(self.scores(softmax.operand(0), &mut scaled), "MatMul", "queries times keys")?;
         let query = self.projection(product.operand(0), &mut scaled)?;
         let (key, value) = (self.unscaled(product.operand(1), &mut scaled), self.unscaled(mix.operand(1), &mut plain));
@@ -79,7 +79,7 @@ impl<'a> Graph<'a> {
         Ok(Attention { query, memory, heads, query_factor, masks: scaled.masks })
     }
 
-    fn expect(&self, value: &'a str, op_type: &str, expected: &str) -> Walk<&'a Node> {
+    fn expect(&self, value: &'a str, op_type: &str, expected: &str) -> MatchResult<&'a Node> {
         self.made_by(value, op_type).ok_or_else(|| self.unexpected(self.source(value), expected))
     }
 
@@ -94,29 +94,29 @@ impl<'a> Graph<'a> {
     }
 
     /// Goes back from the softmax, over scales and masks.
-    fn scores(&self, mut value: &'a str, detours: &mut Detours<'a>) -> &'a str {
+    fn scores(&self, mut value: &'a str, path_ops: &mut PathOps<'a>) -> &'a str {
         loop {
-            value = self.unscaled(value, detours);
+            value = self.unscaled(value, path_ops);
             let masked = self.made_by(value, "Add").and_then(|add| {
                 add.either_order().into_iter().find(|[scores, _]| self.tables_behind(scores).is_none())
             });
             let Some([scores, mask]) = masked else { return value };
-            detours.masks.push(mask);
+            path_ops.masks.push(mask);
             value = scores;
         }
     }
 
     /// Goes back over layout, over multiplication, and over joining an empty cache.
-    fn unscaled(&self, mut value: &'a str, detours: &mut Detours<'a>) -> &'a str {
+    fn unscaled(&self, mut value: &'a str, path_ops: &mut PathOps<'a>) -> &'a str {
         while let Some(node) = self.producer(value) {
             let [first, second] = node.either_order()[0];
             value = if node.is_layout() {
-                detours.shapes.extend(node.is("Reshape").then_some(second));
+                path_ops.shapes.extend(node.is("Reshape").then_some(second));
                 first
             } else if node.is_any(&["Mul", "Div"]) {
                 let is_swapped = node.is("Mul") && self.tables_behind(second).is_none();
                 let (scaled, factor) = if is_swapped { (second, first) } else { (first, second) };
-                detours.factors.push((factor, if node.is("Mul") { 1 } else { -1 }));
+                path_ops.factors.push((factor, if node.is("Mul") { 1 } else { -1 }));
                 scaled
             } else if node.is("Concat") && node.input.len() == 2 && self.numbers(first, 0).is_some() {
                 second
@@ -134,8 +134,8 @@ impl<'a> Graph<'a> {
         self.input(input).and(self.number(step.operand(1))).map(|index| index as usize)
     }
 
-    fn projection(&self, value: &'a str, detours: &mut Detours<'a>) -> Walk<Layer<'a>> {
-        let mut value = self.unscaled(value, detours);
+    fn projection(&self, value: &'a str, path_ops: &mut PathOps<'a>) -> MatchResult<LayerWeights<'a>> {
+        let mut value = self.unscaled(value, path_ops);
         // sherpa-onnx's decoder writes the fresh rows into its cache, and has no branch without one.
         if let Some(write) =
             self.made_by(value, "ScatterND").filter(|_| self.input("in_n_layer_self_k_cache").is_some())
@@ -215,7 +215,7 @@ impl<'a> Graph<'a> {
 
     /// Fails unless `mask` is made of positions, inputs, and tables that hide the future and do nothing else.
     /// `known` has the masks and tables that have passed already.
-    pub(super) fn check_mask(&self, mask: &'a str, known: &mut HashSet<&'a str>) -> Walk<()> {
+    pub(super) fn check_mask(&self, mask: &'a str, known: &mut HashSet<&'a str>) -> MatchResult<()> {
         if known.contains(mask) {
             return Ok(());
         }

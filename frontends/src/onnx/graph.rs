@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use wgc_codecs::onnx::{self, Attribute, Node, Tensor, ValueInfo, data_type};
 
-use super::quantized::{Coding, Unquantized};
+use super::coding::{Coding, Unquantized};
 use super::store::Store;
 use crate::error::Error;
 
@@ -26,7 +26,7 @@ impl From<Error> for Fault {
     }
 }
 
-pub(super) type Walk<T> = Result<T, Fault>;
+pub(super) type MatchResult<T> = Result<T, Fault>;
 
 pub(super) struct Graph<'a> {
     pub(super) store: Store<'a>,

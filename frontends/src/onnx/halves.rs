@@ -6,8 +6,8 @@ use std::ops::Range;
 use wgc_ir::{Constant, DType, Leaf, LeafError};
 
 use super::attention::{Attention, Memory};
-use super::graph::{Fault, Graph, NodeExt, Walk};
-use super::layers::Layer;
+use super::graph::{Fault, Graph, MatchResult, NodeExt};
+use super::layers::LayerWeights;
 use super::store::Weight;
 use crate::contents::Contents;
 use crate::limits;
@@ -15,32 +15,32 @@ use crate::names::{EMBEDDING, OUTPUT};
 use crate::stored::{Entry, Stored};
 
 /// What one step adds to the stream: `output(inner(norm(stream)))`.
-struct Step<'a> {
-    norm: Layer<'a>,
+struct Sublayer<'a> {
+    norm: LayerWeights<'a>,
     inner: Inner<'a>,
-    output: Layer<'a>,
+    output: LayerWeights<'a>,
 }
 
 enum Inner<'a> {
     SelfAttention(Attention<'a>),
     CrossAttention(Attention<'a>),
-    Mlp(Layer<'a>),
+    Mlp(LayerWeights<'a>),
 }
 
 /// The encoder or the decoder, from its stem on.
 struct Stack<'a> {
     stem: &'a str,
-    steps: Vec<Step<'a>>,
-    norm: Layer<'a>,
+    steps: Vec<Sublayer<'a>>,
+    norm: LayerWeights<'a>,
 }
 
 /// The weights of the encoder, of the decoder, or of both, as the graph has them.
-pub(super) fn recover(graph: &Graph) -> Walk<Contents> {
-    let mut recovery =
-        Recovery { graph, contents: Contents::new("onnx", &graph.store.file.path), masks: HashSet::new() };
+pub(super) fn recover(graph: &Graph) -> MatchResult<Contents> {
+    let mut extractor =
+        WeightExtractor { graph, contents: Contents::new("onnx", &graph.store.file.path), masks: HashSet::new() };
     if let Some(layers) = graph.stacked_keys_and_values() {
-        recovery.encoder_with_memory(&layers)?;
-        return recovery.finish();
+        extractor.encoder_with_memory(&layers)?;
+        return extractor.finish();
     }
     let logits = graph.linear(graph.output).or_else(|| graph.transposed_linear(graph.output));
     // The graph of the cross-attention's keys and values is nothing but their projections.
@@ -50,17 +50,17 @@ pub(super) fn recover(graph: &Graph) -> Walk<Contents> {
     let stack = graph.stack(logits.as_ref().map_or(graph.output, |layer| layer.input))?;
     let is_decoder = stack.steps.iter().any(|step| matches!(step.inner, Inner::CrossAttention(_)));
     match logits {
-        Some(Layer { bias: Some(_), .. }) => return Err(graph.unexpected(graph.output, "logits without a bias")),
+        Some(LayerWeights { bias: Some(_), .. }) => return Err(graph.unexpected(graph.output, "logits without a bias")),
         Some(_) if !is_decoder => return Err(graph.unexpected(graph.output, "the encoder's last layer norm")),
-        _ if is_decoder => recovery.decoder(&stack, logits)?,
-        _ => recovery.encoder(&stack)?,
+        _ if is_decoder => extractor.decoder(&stack, logits)?,
+        _ => extractor.encoder(&stack)?,
     }
-    recovery.finish()
+    extractor.finish()
 }
 
 impl<'a> Graph<'a> {
     /// For each layer of the decoder, the projections that sherpa-onnx's encoder ends in.
-    fn stacked_keys_and_values(&self) -> Option<Vec<[Layer<'a>; 2]>> {
+    fn stacked_keys_and_values(&self) -> Option<Vec<[LayerWeights<'a>; 2]>> {
         let [keys, values] = [self.output, self.second_output].map(|output| {
             let stack = self.made_by(output, "Concat").filter(|node| node.integer("axis", 0) == 0)?;
             stack.input.iter().map(|layer| self.linear(layer)).collect::<Option<Vec<_>>>()
@@ -70,7 +70,7 @@ impl<'a> Graph<'a> {
         Some(keys.into_iter().zip(values).map(Into::into).collect())
     }
 
-    fn stack(&self, output: &'a str) -> Walk<Stack<'a>> {
+    fn stack(&self, output: &'a str) -> MatchResult<Stack<'a>> {
         let (norm, mut steps) = (self.norm(output)?, Vec::new());
         let mut stream = norm.input;
         while let Some((before, output)) = self.residual(stream) {
@@ -86,15 +86,15 @@ impl<'a> Graph<'a> {
     }
 
     /// The stream before `value`, and the last layer of what was added to it.
-    fn residual(&self, value: &'a str) -> Option<(&'a str, Layer<'a>)> {
+    fn residual(&self, value: &'a str) -> Option<(&'a str, LayerWeights<'a>)> {
         let orders = self.made_by(value, "Add")?.either_order();
         orders.into_iter().find_map(|[before, added]| self.linear(added).map(|layer| (self.source(before), layer)))
     }
 
-    fn step(&self, output: Layer<'a>) -> Walk<Step<'a>> {
+    fn step(&self, output: LayerWeights<'a>) -> MatchResult<Sublayer<'a>> {
         if let Some(hidden) = self.gelu(output.input) {
             let first = self.expect_linear(hidden)?;
-            return Ok(Step { norm: self.norm(first.input)?, inner: Inner::Mlp(first), output });
+            return Ok(Sublayer { norm: self.norm(first.input)?, inner: Inner::Mlp(first), output });
         }
         let attention = self.attention(output.input)?;
         let norm = self.norm(attention.query.input)?;
@@ -105,7 +105,7 @@ impl<'a> Graph<'a> {
             Memory::Projected([keys, _]) if keys.input == attention.query.input => Inner::SelfAttention(attention),
             _ => Inner::CrossAttention(attention),
         };
-        Ok(Step { norm, inner, output })
+        Ok(Sublayer { norm, inner, output })
     }
 
     /// The table that `value` is, or is rows of from the first on; and their number, if it is fixed.
@@ -135,14 +135,14 @@ impl<'a> Graph<'a> {
     }
 }
 
-struct Recovery<'g, 'a> {
+struct WeightExtractor<'g, 'a> {
     graph: &'g Graph<'a>,
     contents: Contents,
     masks: HashSet<&'a str>,
 }
 
-impl<'a> Recovery<'_, 'a> {
-    fn finish(mut self) -> Walk<Contents> {
+impl<'a> WeightExtractor<'_, 'a> {
+    fn finish(mut self) -> MatchResult<Contents> {
         // Without a budget every value looks like an input, which some checks take for a pass.
         if !self.graph.spend(0) {
             return Err(self.graph.unexpected(self.graph.output, "a graph of ordinary size"));
@@ -151,7 +151,7 @@ impl<'a> Recovery<'_, 'a> {
         Ok(self.contents)
     }
 
-    fn encoder_with_memory(&mut self, layers: &[[Layer<'a>; 2]]) -> Walk<()> {
+    fn encoder_with_memory(&mut self, layers: &[[LayerWeights<'a>; 2]]) -> MatchResult<()> {
         let audio = layers[0][0].input;
         if let Some(other) = layers.as_flattened().iter().find(|layer| layer.input != audio) {
             return Err(self.graph.unexpected(other.input, "the encoder's output"));
@@ -162,7 +162,7 @@ impl<'a> Recovery<'_, 'a> {
         self.encoder(&self.graph.stack(audio)?)
     }
 
-    fn encoder(&mut self, stack: &Stack<'a>) -> Walk<()> {
+    fn encoder(&mut self, stack: &Stack<'a>) -> MatchResult<()> {
         let graph = self.graph;
         let sum = graph.made_by(stack.stem, "Add").into_iter().flat_map(NodeExt::either_order);
         let found = sum.into_iter().find_map(|[audio, table]| Some((audio, graph.position_table(table)?)));
@@ -180,7 +180,7 @@ impl<'a> Recovery<'_, 'a> {
         let mut heads = None;
         for (index, block) in stack.steps.chunks(2).enumerate() {
             let prefix = format!("encoder.layers.{index}");
-            let [attend @ Step { inner: Inner::SelfAttention(attention), .. }, mlp] = block else {
+            let [attend @ Sublayer { inner: Inner::SelfAttention(attention), .. }, mlp] = block else {
                 return Err(graph.unexpected(block[0].output.input, "self-attention, and then an MLP"));
             };
             self.attention(&format!("{prefix}.self_attn"), attend, attention, &mut heads, false)?;
@@ -190,7 +190,7 @@ impl<'a> Recovery<'_, 'a> {
         self.layer("encoder.layer_norm", &stack.norm, None)
     }
 
-    fn decoder(&mut self, stack: &Stack<'a>, logits: Option<Layer<'a>>) -> Walk<()> {
+    fn decoder(&mut self, stack: &Stack<'a>, logits: Option<LayerWeights<'a>>) -> MatchResult<()> {
         let graph = self.graph;
         let sum = graph.made_by(stack.stem, "Add").into_iter().flat_map(NodeExt::either_order);
         let found =
@@ -205,8 +205,8 @@ impl<'a> Recovery<'_, 'a> {
         for (index, block) in stack.steps.chunks(3).enumerate() {
             let prefix = format!("decoder.layers.{index}");
             let [
-                attend @ Step { inner: Inner::SelfAttention(own), .. },
-                listen @ Step { inner: Inner::CrossAttention(cross), .. },
+                attend @ Sublayer { inner: Inner::SelfAttention(own), .. },
+                listen @ Sublayer { inner: Inner::CrossAttention(cross), .. },
                 mlp,
             ] = block
             else {
@@ -238,11 +238,11 @@ impl<'a> Recovery<'_, 'a> {
     fn attention(
         &mut self,
         prefix: &str,
-        step: &Step<'a>,
+        step: &Sublayer<'a>,
         attention: &Attention<'a>,
         heads: &mut Option<usize>,
         is_causal: bool,
-    ) -> Walk<()> {
+    ) -> MatchResult<()> {
         if *heads.get_or_insert(attention.heads) != attention.heads {
             return Err(self.graph.unexpected(step.output.input, "as many heads as in the other layers"));
         }
@@ -260,20 +260,20 @@ impl<'a> Recovery<'_, 'a> {
         self.layer(&format!("{prefix}.out_proj"), &step.output, None)
     }
 
-    fn memory(&mut self, prefix: &str, [key, value]: &[Layer<'a>; 2]) -> Walk<()> {
+    fn memory(&mut self, prefix: &str, [key, value]: &[LayerWeights<'a>; 2]) -> MatchResult<()> {
         // A bias on the keys cancels in the softmax.
         self.put(&format!("{prefix}.k_proj.weight"), self.graph.entry(&key.weight)?)?;
         self.layer(&format!("{prefix}.v_proj"), value, None)
     }
 
-    fn mlp(&mut self, prefix: &str, step: &Step<'a>) -> Walk<()> {
+    fn mlp(&mut self, prefix: &str, step: &Sublayer<'a>) -> MatchResult<()> {
         let Inner::Mlp(first) = &step.inner else { return Err(self.graph.unexpected(step.output.input, "an MLP")) };
         self.layer(&format!("{prefix}.final_layer_norm"), &step.norm, None)?;
         self.layer(&format!("{prefix}.fc1"), first, None)?;
         self.layer(&format!("{prefix}.fc2"), &step.output, None)
     }
 
-    fn layer(&mut self, name: &str, layer: &Layer<'a>, factor: Option<f32>) -> Walk<()> {
+    fn layer(&mut self, name: &str, layer: &LayerWeights<'a>, factor: Option<f32>) -> MatchResult<()> {
         let weight = self.graph.entry(&layer.weight)?;
         let bias = match &layer.bias {
             Some(bias) => self.graph.entry(bias)?,
@@ -291,7 +291,7 @@ impl<'a> Recovery<'_, 'a> {
         self.put(&format!("{name}.bias"), scaled(bias))
     }
 
-    fn put(&mut self, name: &str, entry: Entry) -> Walk<()> {
+    fn put(&mut self, name: &str, entry: Entry) -> MatchResult<()> {
         Ok(self.contents.insert(name, entry)?)
     }
 }

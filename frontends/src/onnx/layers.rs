@@ -2,13 +2,13 @@
 
 use wgc_codecs::onnx::Node;
 
-use super::graph::{Graph, NodeExt, Walk};
+use super::graph::{Graph, MatchResult, NodeExt};
 use super::pattern::{self, EPSILON, GELU, NORMALIZED};
 use super::store::Weight;
 
 /// A linear layer, a convolution or a layer norm, with its weights in the checkpoint's layout.
 #[derive(Clone)]
-pub(super) struct Layer<'a> {
+pub(super) struct LayerWeights<'a> {
     pub(super) input: &'a str,
     pub(super) weight: Weight<'a>,
     pub(super) bias: Option<Weight<'a>>,
@@ -36,7 +36,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    pub(super) fn linear(&self, value: &'a str) -> Option<Layer<'a>> {
+    pub(super) fn linear(&self, value: &'a str) -> Option<LayerWeights<'a>> {
         let (product, added) = self.biased(value);
         let node = self.producer(product).filter(|node| node.is_any(&["MatMul", "Gemm"]))?;
         if node.float("alpha", 1.0) != 1.0 || node.float("beta", 1.0) != 1.0 || node.integer("transA", 0) != 0 {
@@ -44,20 +44,24 @@ impl<'a> Graph<'a> {
         }
         let matrix = self.weight(node.operand(1), 2)?;
         let weight = if node.integer("transB", 0) == 0 { matrix.transposed() } else { matrix };
-        Some(Layer { input: self.source(node.operand(0)), weight, bias: self.one_bias(node, added)? })
+        Some(LayerWeights { input: self.source(node.operand(0)), weight, bias: self.one_bias(node, added)? })
     }
 
     /// `(W · xᵀ)ᵀ`, as sherpa-onnx's export spells its logits.
-    pub(super) fn transposed_linear(&self, value: &'a str) -> Option<Layer<'a>> {
+    pub(super) fn transposed_linear(&self, value: &'a str) -> Option<LayerWeights<'a>> {
         let product = self.made_by(value, "MatMul")?;
-        Some(Layer { input: self.source(product.operand(1)), weight: self.weight(product.operand(0), 2)?, bias: None })
+        Some(LayerWeights {
+            input: self.source(product.operand(1)),
+            weight: self.weight(product.operand(0), 2)?,
+            bias: None,
+        })
     }
 
-    pub(super) fn expect_linear(&self, value: &'a str) -> Walk<Layer<'a>> {
+    pub(super) fn expect_linear(&self, value: &'a str) -> MatchResult<LayerWeights<'a>> {
         self.linear(value).ok_or_else(|| self.unexpected(self.biased(value).0, "a linear layer"))
     }
 
-    pub(super) fn convolution(&self, value: &'a str, stride: i64) -> Walk<Layer<'a>> {
+    pub(super) fn convolution(&self, value: &'a str, stride: i64) -> MatchResult<LayerWeights<'a>> {
         let (value, added) = self.biased(value);
         let is_whispers = |node: &&Node| {
             let first = |name| node.integers(name).first().copied().unwrap_or(1);
@@ -67,27 +71,27 @@ impl<'a> Graph<'a> {
         };
         let layer = self.producer(value).filter(is_whispers).and_then(|node| {
             let (weight, bias) = (self.weight(node.operand(1), 3)?, self.one_bias(node, added)?);
-            Some(Layer { input: self.source(node.operand(0)), weight, bias })
+            Some(LayerWeights { input: self.source(node.operand(0)), weight, bias })
         });
         layer.ok_or_else(|| self.unexpected(value, &format!("a convolution of stride {stride}")))
     }
 
-    pub(super) fn norm(&self, value: &'a str) -> Walk<Layer<'a>> {
+    pub(super) fn norm(&self, value: &'a str) -> MatchResult<LayerWeights<'a>> {
         let (value, added) = self.biased(value);
         let layer = match self.made_by(value, "LayerNormalization") {
             Some(node) => self.whole_norm(node, added),
             None => self.with_vector(value, "Mul").and_then(|(normalized, weight)| {
-                Some(Layer { input: self.source(self.argument(NORMALIZED, normalized)?), weight, bias: added })
+                Some(LayerWeights { input: self.source(self.argument(NORMALIZED, normalized)?), weight, bias: added })
             }),
         };
         layer.ok_or_else(|| self.unexpected(value, "a layer norm with an epsilon of 1e-5"))
     }
 
-    fn whole_norm(&self, node: &'a Node, added: Option<Weight<'a>>) -> Option<Layer<'a>> {
+    fn whole_norm(&self, node: &'a Node, added: Option<Weight<'a>>) -> Option<LayerWeights<'a>> {
         let is_whispers = pattern::is_feature_axis(node.integer("axis", -1))
             && pattern::is_near(node.float("epsilon", EPSILON as f32).into(), EPSILON);
         let (weight, bias) = (self.weight(node.operand(1), 1)?, self.one_bias(node, added)?);
-        is_whispers.then(|| Layer { input: self.source(node.operand(0)), weight, bias })
+        is_whispers.then(|| LayerWeights { input: self.source(node.operand(0)), weight, bias })
     }
 
     /// The input of a GELU in its exact form.
@@ -101,7 +105,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    pub(super) fn expect_gelu(&self, value: &'a str) -> Walk<&'a str> {
+    pub(super) fn expect_gelu(&self, value: &'a str) -> MatchResult<&'a str> {
         self.gelu(value).ok_or_else(|| self.unexpected(self.source(value), "a GELU"))
     }
 }

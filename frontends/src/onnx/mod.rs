@@ -3,6 +3,7 @@
 //! This module picks an encoder and a decoder among a folder's files; `halves` reads each.
 
 mod attention;
+mod coding;
 mod external;
 mod graph;
 mod halves;
@@ -16,7 +17,7 @@ mod tensors;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use self::graph::{Fault, Graph, Walk};
+use self::graph::{Fault, Graph, MatchResult};
 use self::store::Store;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
@@ -86,7 +87,7 @@ struct Set {
 }
 
 impl Set {
-    fn add(&mut self, path: &Path, result: Walk<Contents>) {
+    fn add(&mut self, path: &Path, result: MatchResult<Contents>) {
         let reason = "is a cached step of decoding, which lacks some of the decoder's weights. \
                       Put the export's decoder_model.onnx or decoder_model_merged.onnx beside it";
         match result {
@@ -157,7 +158,7 @@ fn is_onnx(path: &Path) -> bool {
         || InputFile::open(path).and_then(|file| sniff::format(&file)).is_ok_and(|format| format == Some(Format::Onnx))
 }
 
-fn read_file(path: &Path, views: &Arc<Views>) -> Walk<Contents> {
+fn read_file(path: &Path, views: &Arc<Views>) -> MatchResult<Contents> {
     let file = InputFile::open(path)?;
     sniff::format(&file)?;
     let model = skeleton::read(&file)?;

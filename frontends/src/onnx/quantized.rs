@@ -1,11 +1,10 @@
 //! Sees through ONNX Runtime's quantizers: each op on codes is taken for the float op that it was made from.
 
-use std::collections::HashMap;
-
 use wgc_codecs::onnx::{Attribute, Node, Tensor, data_type};
 use wgc_ir::{Constant, DType};
 
-use super::graph::{Graph, NodeExt, Walk};
+use super::coding::{Coding, Layout, Unquantized};
+use super::graph::{Graph, MatchResult, NodeExt};
 use super::store::{Weight, shape};
 use crate::coded::Decoding;
 use crate::stored::{Encoding, Entry, Run, Stored};
@@ -16,32 +15,8 @@ const MAX_CHANNELS: usize = 1 << 20;
 /// Ops that quantize in some other way.
 const UNREAD: [&str; 4] = ["QLinear", "Bnb4", "BlockQuantized", "QuantizeMatMul"];
 
-/// How a tensor of codes is decoded.
-#[derive(Clone)]
-pub(super) struct Coding {
-    scales: String,
-    /// Empty if there are none.
-    zero_points: String,
-    pub(super) layout: Layout,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Layout {
-    /// A code is a byte. There is one scale, or one for each step of this axis.
-    Channels(Option<usize>),
-    /// `MatMulNBits`, whose matrix has this shape.
-    Blocks { shape: [usize; 2], bits: usize },
-}
-
-/// The float nodes, which replace those with the same outputs, and the coding of each tensor of codes.
-#[derive(Default)]
-pub(super) struct Unquantized {
-    pub(super) nodes: Vec<Node>,
-    pub(super) codings: HashMap<String, Coding>,
-}
-
 impl<'a> Graph<'a> {
-    pub(super) fn unquantized(&self) -> Walk<Unquantized> {
+    pub(super) fn unquantized(&self) -> MatchResult<Unquantized> {
         let mut found = Unquantized::default();
         for node in self.nodes() {
             if UNREAD.iter().any(|part| node.op_type.contains(part)) {
@@ -93,7 +68,7 @@ impl<'a> Graph<'a> {
     }
 
     /// The weight that a tensor of codes stands for.
-    pub(super) fn decoded(&self, tensor: &'a Tensor, weight: &Weight<'a>, coding: &'a Coding) -> Walk<Entry> {
+    pub(super) fn decoded(&self, tensor: &'a Tensor, weight: &Weight<'a>, coding: &'a Coding) -> MatchResult<Entry> {
         let unfit = || Err("it is quantized in a way that wgc does not read".to_owned());
         let parts = match coding.layout {
             Layout::Channels(axis) => self.channels(tensor, weight, coding, axis)?,
@@ -110,7 +85,7 @@ impl<'a> Graph<'a> {
         weight: &Weight<'a>,
         coding: &'a Coding,
         axis: Option<usize>,
-    ) -> Walk<Parts> {
+    ) -> MatchResult<Parts> {
         let encoding = match tensor.data_type {
             data_type::UINT8 => Encoding::Unsigned(8),
             data_type::INT8 => Encoding::Signed(8),
@@ -138,9 +113,9 @@ impl<'a> Graph<'a> {
         coding: &'a Coding,
         [rows, width]: [usize; 2],
         bits: usize,
-    ) -> Walk<Parts> {
+    ) -> MatchResult<Parts> {
         // Each part has a row for each of the matrix's, whatever shape it is declared in.
-        let packed = |tensor: &'a Tensor| -> Walk<Option<Stored>> {
+        let packed = |tensor: &'a Tensor| -> MatchResult<Option<Stored>> {
             let count = shape(tensor)
                 .filter(|_| tensor.data_type == data_type::UINT8)
                 .map(|shape| shape.iter().product::<usize>() * 8 / bits);

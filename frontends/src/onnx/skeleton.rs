@@ -5,7 +5,7 @@
 
 use prost::Message as _;
 use prost::encoding::{WireType, encode_key, encode_varint, message};
-use wgc_codecs::onnx::{Entry, Model};
+use wgc_codecs::onnx::{Entry, ModelProto};
 
 use crate::error::{Error, Result};
 use crate::file::{HeaderReader, InputFile};
@@ -28,7 +28,7 @@ enum Message {
 }
 
 /// What becomes of a field that has a length.
-enum Fate {
+enum FieldAction {
     Enter(Message),
     Copy,
     Leave,
@@ -37,21 +37,23 @@ enum Fate {
 
 impl Message {
     /// By the field numbers of `onnx.proto`.
-    fn fate(self, field: u32, len: u64) -> Fate {
+    fn action(self, field: u32, len: u64) -> FieldAction {
         match (self, field) {
-            (Self::Model, 7) | (Self::Attribute, 6) => Fate::Enter(Self::Graph),
-            (Self::Graph, 1) => Fate::Enter(Self::Node),
-            (Self::Graph, 5) | (Self::Attribute, 5) => Fate::Enter(Self::Tensor),
-            (Self::Graph, 11 | 12) => Fate::Enter(Self::Port(0)),
-            (Self::Node, 5) => Fate::Enter(Self::Attribute),
-            (Self::Model, 14) | (Self::Tensor, EXTERNAL_DATA) => Fate::Enter(Self::Entry),
-            (Self::Port(level @ (0 | 2)), 2) | (Self::Port(level @ (1 | 3)), 1) => Fate::Enter(Self::Port(level + 1)),
+            (Self::Model, 7) | (Self::Attribute, 6) => FieldAction::Enter(Self::Graph),
+            (Self::Graph, 1) => FieldAction::Enter(Self::Node),
+            (Self::Graph, 5) | (Self::Attribute, 5) => FieldAction::Enter(Self::Tensor),
+            (Self::Graph, 11 | 12) => FieldAction::Enter(Self::Port(0)),
+            (Self::Node, 5) => FieldAction::Enter(Self::Attribute),
+            (Self::Model, 14) | (Self::Tensor, EXTERNAL_DATA) => FieldAction::Enter(Self::Entry),
+            (Self::Port(level @ (0 | 2)), 2) | (Self::Port(level @ (1 | 3)), 1) => {
+                FieldAction::Enter(Self::Port(level + 1))
+            }
             // `float_data` is packed, which makes it the same bytes as `raw_data`.
-            (Self::Tensor, 4 | 9) => Fate::Leave,
-            (Self::Tensor, 5 | 7) | (Self::Entry, 2) if len > MAX_LIST_BYTES => Fate::Drop,
-            (Self::Node, 1..=4 | 7) | (Self::Attribute, 1 | 4 | 8) | (Self::Tensor, 1 | 5 | 7 | 8) => Fate::Copy,
-            (Self::Port(0), 1) | (Self::Entry, _) => Fate::Copy,
-            _ => Fate::Drop,
+            (Self::Tensor, 4 | 9) => FieldAction::Leave,
+            (Self::Tensor, 5 | 7) | (Self::Entry, 2) if len > MAX_LIST_BYTES => FieldAction::Drop,
+            (Self::Node, 1..=4 | 7) | (Self::Attribute, 1 | 4 | 8) | (Self::Tensor, 1 | 5 | 7 | 8) => FieldAction::Copy,
+            (Self::Port(0), 1) | (Self::Entry, _) => FieldAction::Copy,
+            _ => FieldAction::Drop,
         }
     }
 
@@ -60,9 +62,9 @@ impl Message {
     }
 }
 
-pub(super) fn read(file: &InputFile) -> Result<Model> {
+pub(super) fn read(file: &InputFile) -> Result<ModelProto> {
     let bytes = Copier { reader: file.header_at(0), items: 0 }.message(Message::Model, file.len, 0)?;
-    Model::decode(&bytes[..]).map_err(|error| file.damaged(format!("its ONNX graph is malformed: {error}")))
+    ModelProto::decode(&bytes[..]).map_err(|error| file.damaged(format!("its ONNX graph is malformed: {error}")))
 }
 
 struct Copier<'a> {
@@ -94,20 +96,20 @@ impl Copier<'_> {
     fn delimited(&mut self, kind: Message, field: u32, depth: u64, out: &mut Vec<u8>) -> Result<()> {
         let (len, start) = (self.varint()?, self.reader.position());
         self.reader.file.require(start, len, "its graph")?;
-        let bytes = match kind.fate(field, len) {
-            Fate::Enter(inner) => self.message(inner, start + len, depth + 1)?,
-            Fate::Copy => {
+        let bytes = match kind.action(field, len) {
+            FieldAction::Enter(inner) => self.message(inner, start + len, depth + 1)?,
+            FieldAction::Copy => {
                 self.count(if kind.is_list(field) { len } else { 0 })?;
                 self.reader.bytes(len)?
             }
-            Fate::Leave => {
+            FieldAction::Leave => {
                 self.count(4)?;
                 for (key, value) in [("offset", start), ("length", len)] {
                     message::encode(EXTERNAL_DATA, &Entry { key: key.into(), value: value.to_string() }, out);
                 }
                 return self.reader.skip(len);
             }
-            Fate::Drop => return self.reader.skip(len),
+            FieldAction::Drop => return self.reader.skip(len),
         };
         encode_key(field, WireType::LengthDelimited, out);
         encode_varint(bytes.len() as u64, out);

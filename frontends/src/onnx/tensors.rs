@@ -3,8 +3,8 @@
 use half::{bf16, f16};
 use wgc_codecs::onnx::{Tensor, data_type};
 
-use super::graph::{Graph, NodeExt, Walk};
-use super::quantized::Layout;
+use super::coding::Layout;
+use super::graph::{Graph, MatchResult, NodeExt};
 use super::store::{Weight, shape};
 use crate::stored::{Encoding, Entry, Run, unread_type};
 use crate::strided::{Axis, row_major};
@@ -41,7 +41,7 @@ impl<'a> Graph<'a> {
         Some(Weight { name: value, axes: long(&axes) }).filter(|weight| weight.axes.len() == rank)
     }
 
-    pub(super) fn entry(&self, weight: &Weight<'a>) -> Walk<Entry> {
+    pub(super) fn entry(&self, weight: &Weight<'a>) -> MatchResult<Entry> {
         if let Some(entry) = self.store.entries.borrow().get(weight) {
             return Ok(entry.clone());
         }
@@ -60,7 +60,7 @@ impl<'a> Graph<'a> {
     }
 
     /// A tensor's elements, which take whole bytes, as `weight` sees them.
-    pub(super) fn view(&self, tensor: &'a Tensor, weight: &Weight<'a>, encoding: Encoding) -> Walk<Entry> {
+    pub(super) fn view(&self, tensor: &'a Tensor, weight: &Weight<'a>, encoding: Encoding) -> MatchResult<Entry> {
         Ok(match self.store.locate(tensor, encoding.byte_len(1))? {
             Some((file, offset)) => {
                 self.store.views.tensor(Run { file, offset, encoding }, weight.name, &weight.axes)?

@@ -57,7 +57,7 @@ pub(crate) fn read_zip(file: &Arc<InputFile>, members: &Members, views: &Arc<Vie
         match name {
             "/data.pkl" => pickle = stored()?.start,
             "/byteorder" if file.bytes(stored()?.start, 3, "its byte order")? == b"big" => {
-                return Err(file.unsupported("was saved on a big-endian machine. Save it again as safetensors"));
+                return Err(file.unsupported("was saved on a big-endian unpickler. Save it again as safetensors"));
             }
             _ => {
                 if let Some(key) = name.strip_prefix("/data/").filter(|key| !key.is_empty()) {

@@ -40,12 +40,12 @@ pub(super) struct Pickle {
 impl Pickle {
     /// Reads up to the first `STOP`.
     pub(super) fn read(reader: &mut HeaderReader) -> Result<Self> {
-        let mut machine =
-            Machine { reader, objects: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
+        let mut unpickler =
+            Unpickler { reader, objects: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
         for _ in 0..limits::HEADER_ITEMS.most {
-            match machine.reader.array()? {
-                [op::STOP] => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
-                [opcode] => machine.step(opcode)?,
+            match unpickler.reader.array()? {
+                [op::STOP] => return Ok(Self { root: unpickler.pop()?, objects: unpickler.objects }),
+                [opcode] => unpickler.step(opcode)?,
             }
         }
         Err(limits::HEADER_ITEMS.exceeded(&reader.file.path))
@@ -130,7 +130,7 @@ mod op {
 /// No class has a longer name, and each use of one is a copy.
 const MAX_GLOBAL_CHARS: usize = 100;
 
-struct Machine<'a, 'file> {
+struct Unpickler<'a, 'file> {
     reader: &'a mut HeaderReader<'file>,
     objects: Vec<Object>,
     stack: Vec<Id>,
@@ -139,7 +139,7 @@ struct Machine<'a, 'file> {
     memo: HashMap<u64, Id>,
 }
 
-impl Machine<'_, '_> {
+impl Unpickler<'_, '_> {
     /// Carries out an instruction that moves or changes objects, or else makes one.
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {

@@ -1,7 +1,7 @@
 //! Writes Whisper as ONNX, in the two ways that exporters have. No name says what a weight is.
 
 use prost::Message;
-use wgc_codecs::onnx::{self, Attribute, Entry, Graph, Model, Node, ValueInfo, data_type};
+use wgc_codecs::onnx::{self, Attribute, Entry, Graph, ModelProto, Node, ValueInfo, data_type};
 
 use crate::{EMBEDDING, HEADS, OUTPUT, Tensor, Weights};
 
@@ -33,7 +33,7 @@ fn port(name: &str) -> ValueInfo {
 }
 
 pub fn file(graph: Graph) -> Vec<u8> {
-    Model { ir_version: 8, graph: Some(graph), ..Default::default() }.encode_to_vec()
+    ModelProto { ir_version: 8, graph: Some(graph), ..Default::default() }.encode_to_vec()
 }
 
 /// As optimum merges a decoder: the weights stay outside an `If`, whose other branch is left empty here.

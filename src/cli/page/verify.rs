@@ -3,7 +3,7 @@
 use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
-use wgc_evaluate::Layer;
+use wgc_evaluate::LayerReport;
 
 use super::bars::{Bar, plot};
 use crate::cli::figures;
@@ -41,7 +41,7 @@ pub(super) fn section(html: &mut impl Write, Checked { summary, verification, fi
     writeln!(html, "<h3>Relative error after each layer</h3>")?;
     plot(html, &errors.collect::<Vec<_>>(), (bound, "bound"), |value| format!("{value:.1e}"))?;
 
-    let headroom = |layer: &Layer| {
+    let headroom = |layer: &LayerReport| {
         Some(Bar { name: layer.name.clone(), value: layer.headroom?.into(), is_bad: layer.overflow.is_some() })
     };
     let headrooms: Vec<_> = graphs().flat_map(|graph| &graph.layers).filter_map(headroom).collect();

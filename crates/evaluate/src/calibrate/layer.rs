@@ -1,0 +1,169 @@
+//! One layer of a module as a module of its own, which also gives out what its matrices multiply.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wgc_driver::Result;
+use wgc_interpreter::{Options, Program, Session, Tensor};
+use wgc_ir::{Builder, Call, Constant, Module, Node, Op, Role, Value};
+use wgc_quantize::{MatrixUse, Statistics};
+
+use super::tuning::Tuning;
+use crate::plain;
+
+/// The input that takes the result of the layer before.
+pub(super) const EARLIER: &str = "earlier";
+/// Padding is smooth, so one row in this many stands for it.
+const PADDING_STRIDE: usize = 8;
+/// What a row of padding counts for beside one of speech. The decoder attends to it, but the words are not in it.
+const PADDING_WEIGHT: f32 = 0.1;
+
+pub(super) struct LayerModule {
+    /// Its first output is its result, and each further one is one of `inputs`.
+    module: Module,
+    pub inputs: Vec<Input>,
+}
+
+/// A value that matrices multiply.
+pub(super) struct Input {
+    /// Each of them, with its bias.
+    pub readers: Vec<(Constant, Option<Constant>)>,
+    pub matrix_use: MatrixUse,
+    /// The scale and the bias of the layer norm that gives it, if they can change together with the readers.
+    pub norm: Option<[Constant; 2]>,
+    /// What reads it: a linear layer or a convolution.
+    op: Op,
+    /// Whether its rows are moments of the audio, and not tokens.
+    is_audio: bool,
+}
+
+/// What the rows of one run count for.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    /// The weight of the window.
+    pub window: f32,
+    /// That of a token, beside it.
+    pub text: f32,
+    /// How much of the audio is sound, unless it has been counted already.
+    pub sound: Option<f32>,
+}
+
+impl LayerModule {
+    /// A layer reaches from one tap to the next. The last one has the matrices after it too.
+    pub(super) fn all(whole: &Module) -> Result<Vec<Self>> {
+        let (mut layers, mut earlier, mut rest) = (Vec::new(), None, whole.nodes());
+        for (index, tap) in whole.taps().iter().enumerate() {
+            let end = rest
+                .iter()
+                .position(|node| node.results.contains(&tap.value))
+                .filter(|_| index + 1 < whole.taps().len());
+            let nodes = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).unwrap_or_default();
+            layers.push(Self::new(whole, nodes, earlier.replace(tap.value), tap.value)?);
+        }
+        Ok(layers)
+    }
+
+    fn new(whole: &Module, nodes: &[Node], earlier: Option<Value>, result: Value) -> Result<Self> {
+        let (mut builder, mut new) = (Builder::new(whole.name()), HashMap::new());
+        let ports = whole.inputs().iter().map(|port| (port.name.as_str(), port.value));
+        for (name, value) in earlier.map(|value| (EARLIER, value)).into_iter().chain(ports) {
+            new.insert(value, builder.input(name, whole.type_of(value).clone()));
+        }
+        for node in whole.nodes().iter().filter(|node| Some(node.result()) != earlier) {
+            let operands: Vec<_> = node.operands.iter().map(|operand| new[operand]).collect();
+            new.extend(node.results.iter().copied().zip(builder.apply_all(node.op.clone(), &operands)?));
+        }
+        builder.output("result", new[&result]);
+
+        let (mut inputs, mut places) = (Vec::<Input>::new(), HashMap::new());
+        for node in nodes {
+            let (Call::Linear { x, weight, bias } | Call::Conv { x, weight, bias }) = node.call() else { continue };
+            let Some(weight) = whole.as_constant(weight) else { continue };
+            let place = *places.entry(x).or_insert_with(|| {
+                builder.output(&format!("input{}", inputs.len()), new[&x]);
+                inputs.push(Input::new(whole, node, x));
+                inputs.len() - 1
+            });
+            inputs[place].readers.push((weight.clone(), bias.and_then(|bias| whole.as_constant(bias)).cloned()));
+        }
+        Ok(Self { module: builder.finish()?.without_unused_inputs()?, inputs })
+    }
+
+    /// Empty statistics for each input that somebody needs.
+    pub(super) fn statistics(&self, tunings: &[Tuning]) -> Vec<Option<Statistics>> {
+        let is_needed = |input: &Input| tunings.iter().any(|tuning| tuning.reads(input));
+        self.inputs
+            .iter()
+            .map(|input| is_needed(input).then(|| Statistics::new(input.readers[0].0.row_len())))
+            .collect()
+    }
+
+    pub(super) fn session(&self) -> Result<Session> {
+        let audio = self.module.inputs().iter().filter(|port| port.name == plain::AUDIO);
+        let options =
+            Options { rounds: false, keeps_weights: true, steady_inputs: audio.map(|port| port.value).collect() };
+        Ok(Session::new(Arc::new(Program::new(self.module.clone(), &options)?)))
+    }
+
+    /// Runs it on what `input` gives for each name, adds to the statistics, and returns its result.
+    pub(super) fn run(
+        &self,
+        session: &mut Session,
+        input: impl Fn(&str) -> Result<Tensor>,
+        share: Share,
+        statistics: &mut [Option<Statistics>],
+    ) -> Result<Tensor> {
+        let inputs = self.module.inputs().iter().map(|port| input(&port.name)).collect::<Result<_>>()?;
+        let mut outputs = session.run(inputs, &mut |_, _| {})?;
+        for ((input, tensor), statistics) in self.inputs.iter().zip(&outputs[1..]).zip(statistics) {
+            statistics.iter_mut().for_each(|statistics| input.count(tensor, share, statistics));
+        }
+        Ok(outputs.swap_remove(0))
+    }
+}
+
+impl Input {
+    fn new(whole: &Module, reader: &Node, x: Value) -> Self {
+        let norm = match whole.producer(x).map(Node::call) {
+            Some(Call::LayerNorm { affine: Some([scale, bias]), .. }) if !whole.uses().is_exposed(x) => {
+                whole.as_constant(scale).cloned().zip(whole.as_constant(bias).cloned()).map(Into::into)
+            }
+            _ => None,
+        };
+        let matrix_use = if reader.role == Some(Role::Vocabulary) { MatrixUse::Table } else { MatrixUse::Centred };
+        let is_audio = whole.type_of(x).fixed_shape().is_some();
+        Self { readers: Vec::new(), matrix_use, norm, op: reader.op.clone(), is_audio }
+    }
+
+    fn count(&self, tensor: &Tensor, share: Share, statistics: &mut Statistics) {
+        let width = statistics.width();
+        match (self.is_audio, share.sound) {
+            (false, _) => statistics.add(tensor.values().to_vec(), share.window * share.text),
+            (true, None) => {}
+            (true, Some(sound)) => {
+                let mut rows = self.rows(tensor, width);
+                let end = (((rows.len() / width) as f32 * sound).ceil() as usize * width).min(rows.len());
+                let padding = rows[end..].chunks(width).step_by(PADDING_STRIDE).flatten().copied().collect();
+                rows.truncate(end);
+                statistics.add(rows, share.window);
+                statistics.add(padding, share.window * PADDING_WEIGHT * PADDING_STRIDE as f32);
+            }
+        }
+    }
+
+    /// What each row of the matrix is multiplied by. For a convolution, that is each channel at each tap.
+    fn rows(&self, tensor: &Tensor, width: usize) -> Vec<f32> {
+        let (&Op::Conv { stride, padding }, &[_, channels, length]) = (&self.op, tensor.shape()) else {
+            return tensor.values().to_vec();
+        };
+        let taps = width / channels;
+        let mut rows = Vec::new();
+        for start in (0..=length + 2 * padding - taps).step_by(stride) {
+            for channel in tensor.values().chunks(length) {
+                let at = |moment: usize| moment.checked_sub(padding).and_then(|moment| channel.get(moment)).copied();
+                rows.extend((start..start + taps).map(|moment| at(moment).unwrap_or(0.0)));
+            }
+        }
+        rows
+    }
+}

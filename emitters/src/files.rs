@@ -44,13 +44,11 @@ impl Files {
     }
 
     /// The subfolders in which other files may stay.
-    #[doc(hidden)]
     pub fn shared_folders(&self) -> impl Iterator<Item = &str> {
         self.open_folders.iter().map(String::as_str)
     }
 
     /// The file or the bundle that a path belongs to.
-    #[doc(hidden)]
     pub fn entry_of<'p>(&self, path: &'p str) -> &'p str {
         let mut ends = path.match_indices('/').map(|(end, _)| &path[..end]);
         ends.find(|folder| self.open_folders.iter().all(|open| open != folder)).unwrap_or(path)

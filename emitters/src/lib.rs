@@ -3,7 +3,6 @@
 
 mod coreml;
 mod files;
-mod ggml;
 mod names;
 mod onnx;
 mod openvino;
@@ -13,7 +12,6 @@ use wgc_ir::{Binary, Error, Module, Node, Op, Reduction, Result, Unary};
 
 pub use coreml::CoreMl;
 pub use files::{Block, Contents, File, Files};
-pub use ggml::{Ggml, GgmlStorage};
 pub use onnx::Onnx;
 pub use openvino::{BytePairTokenizer, OpenVino};
 

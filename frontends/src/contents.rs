@@ -26,6 +26,8 @@ pub(crate) struct Contents {
     pub(crate) heads: HeadCounts,
     /// The text tokens, if the container has its own.
     pub(crate) tokens: Option<Vec<Vec<u8>>>,
+    /// The mel filters, if the container has other ones than Whisper's.
+    pub(crate) mel_filters: Option<Constant>,
     pub(crate) provenance: Provenance,
 }
 
@@ -35,7 +37,7 @@ impl Contents {
         provenance.container = container.into();
         provenance.weight_files.push(path.into());
         let (tensors, integers, heads) = Default::default();
-        Self { path: path.into(), tensors, integers, heads, tokens: None, provenance }
+        Self { path: path.into(), tensors, integers, heads, tokens: None, mel_filters: None, provenance }
     }
 
     pub(crate) fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
@@ -127,8 +129,8 @@ impl Contents {
             format!("{file}: is quantized to {types}, and its errors carry over. The original checkpoint is better")
         }));
         self.provenance.dtypes = dtypes.into_iter().collect();
-        let Self { path, heads, tokens, provenance, .. } = self;
-        Ok(UncheckedModel { path, weights, heads, tokens, provenance })
+        let Self { path, heads, tokens, mel_filters, provenance, .. } = self;
+        Ok(UncheckedModel { path, weights, heads, tokens, mel_filters, provenance })
     }
 
     fn root(&self) -> Result<Root> {

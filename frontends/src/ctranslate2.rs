@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::json;
+use wgc_codecs::ctranslate2::{self as codec, Config, Header, Record, element};
 use wgc_codecs::huggingface::read_json;
-use wgc_whisper::{HeadCounts, ctranslate2_variables};
+use wgc_whisper::HeadCounts;
 
 use crate::coded::Decoding;
 use crate::contents::Contents;
@@ -17,9 +17,9 @@ use crate::limits;
 use crate::stored::{Encoding, Entry, Run, Stored, unread_type};
 
 pub(crate) const CONTAINER: &str = "ctranslate2";
-/// The settings that would make another function of the same weights, with Whisper's values. Activation 3 is GELU.
+/// The settings that would make another function of the same weights, with Whisper's values.
 const SETTINGS: [(&str, f32); 4] = [
-    ("decoder/activation", 3.0),
+    ("decoder/activation", codec::GELU as f32),
     ("decoder/pre_norm", 1.0),
     ("decoder/alibi", 0.0),
     ("decoder/start_from_zero_embedding", 0.0),
@@ -29,13 +29,13 @@ type Variables = BTreeMap<String, Entry>;
 
 pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     let mut reader = file.header_at(0);
-    let (version, kind, revision) = (number(&mut reader)?, string(&mut reader)?, number(&mut reader)?);
-    if kind != "WhisperSpec" {
+    let (Header { version, kind, revision }, known) = (reader.decode(Header::read)?, Header::whisper());
+    if kind != known.kind {
         let reason =
             format!("is a CTranslate2 model of the kind {kind}, not a Whisper model. Give a Whisper checkpoint");
         return Err(file.unsupported(reason));
     }
-    if version != 6 || revision > 3 {
+    if version != known.version || revision > known.revision {
         return Err(file.unsupported(format!(
             "is a CTranslate2 model of version {version} and revision {revision}, and wgc reads version 6 up to revision 3. \
              Give the checkpoint that it was converted from"
@@ -44,8 +44,9 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     let mut variables = variables(file, &mut reader)?;
     dequantize(&mut variables);
     // An alias takes its variable's scales too.
-    for _ in 0..limits::TENSORS.check(&file.path, number(&mut reader)?)? {
-        let (alias, name) = (string(&mut reader)?, string(&mut reader)?);
+    for _ in 0..limits::TENSORS.check(&file.path, reader.decode(codec::read_number)?.into())? {
+        let (alias, name) = (reader.decode(codec::read_string)?, reader.decode(codec::read_string)?);
+        limits::NAME_BYTES.check(&file.path, alias.len() as u64)?;
         let entry =
             variables.get(&name).ok_or_else(|| file.damaged(format!("{alias} stands for {name}, which it lacks")))?;
         variables.insert(alias, entry.clone());
@@ -56,7 +57,7 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     let layers = |half| {
         (0..).take_while(|index| variables.contains_key(&format!("{half}/layer_{index}/ffn/linear_0/weight"))).count()
     };
-    for (name, parts) in ctranslate2_variables(layers("encoder"), layers("decoder")) {
+    for (name, parts) in codec::variables(layers("encoder"), layers("decoder")) {
         let entry = variables.remove(&name).ok_or_else(|| file.damaged(format!("lacks the variable {name}")))?;
         let Stored { values, encoding } = contents.needed(&name, &entry)?.clone();
         let rows = values.row_count() / parts.len();
@@ -77,40 +78,29 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     }
 }
 
-fn number(reader: &mut HeaderReader) -> Result<u64> {
-    Ok(u32::from_le_bytes(reader.array()?).into())
-}
-
-fn string(reader: &mut HeaderReader) -> Result<String> {
-    let length = u16::from_le_bytes(reader.array()?).into();
-    limits::NAME_BYTES.check(&reader.file.path, length)?;
-    Ok(String::from_utf8_lossy(&reader.bytes(length)?).trim_end_matches('\0').into())
-}
-
 fn variables(file: &Arc<InputFile>, reader: &mut HeaderReader) -> Result<Variables> {
     let mut variables = Variables::new();
-    for _ in 0..limits::TENSORS.check(&file.path, number(reader)?)? {
-        let (name, [rank]) = (string(reader)?, reader.array()?);
-        let shape = (0..rank).map(|_| Ok(number(reader)? as usize)).collect::<Result<Vec<_>>>()?;
+    for _ in 0..limits::TENSORS.check(&file.path, reader.decode(codec::read_number)?.into())? {
+        let Record { name, shape, element, byte_len } = reader.decode(Record::read)?;
+        limits::NAME_BYTES.check(&file.path, name.len() as u64)?;
         let count =
             limits::element_count(&shape).map_err(|excess| file.damaged(format!("variable {name}: {excess}")))?;
-        let ([element], size) = (reader.array()?, number(reader)?);
         let encoding = match element {
-            0 => Some(Encoding::F32),
-            1 => Some(Encoding::Signed(8)),
-            2 => Some(Encoding::Signed(16)),
-            4 => Some(Encoding::F16),
-            5 => Some(Encoding::Bf16),
+            element::F32 => Some(Encoding::F32),
+            element::I8 => Some(Encoding::Signed(8)),
+            element::I16 => Some(Encoding::Signed(16)),
+            element::F16 => Some(Encoding::F16),
+            element::BF16 => Some(Encoding::Bf16),
             _ => None,
         };
         let entry = match encoding {
-            Some(encoding) if encoding.byte_len(count) as u64 != size => {
+            Some(encoding) if encoding.byte_len(count) != byte_len => {
                 return Err(file.damaged(format!("the data of variable {name} does not fit its shape")));
             }
             Some(encoding) => Run { file: file.clone(), offset: reader.position(), encoding }.tensor(&name, &shape)?,
             None => Err(unread_type(format_args!("of CTranslate2's type {element}"))),
         };
-        reader.skip(size)?;
+        reader.skip(byte_len as u64)?;
         variables.insert(name, entry);
     }
     Ok(variables)
@@ -118,14 +108,14 @@ fn variables(file: &Arc<InputFile>, reader: &mut HeaderReader) -> Result<Variabl
 
 /// Joins each tensor of codes with its scales, which are divisors.
 fn dequantize(variables: &mut Variables) {
-    let mut scales: Variables = variables.extract_if(.., |name, _| name.ends_with("/weight_scale")).collect();
+    let mut scales: Variables = variables.extract_if(.., |name, _| name.ends_with(codec::SCALE_SUFFIX)).collect();
     for (name, entry) in variables {
         if let Ok(codes) = entry.clone()
             && codes.encoding.is_quantized()
             && !codes.values.shape().is_empty()
         {
             let divisors =
-                scales.remove(&format!("{name}_scale")).unwrap_or(Err("it is integers with no scales".into()));
+                scales.remove(&format!("{name}{}", codec::SCALE_SUFFIX)).unwrap_or(Err("it is integers with no scales".into()));
             *entry = divisors.and_then(|divisors| Decoding::Divisors(divisors.values).apply(codes));
         }
     }
@@ -144,15 +134,8 @@ fn settings(file: &InputFile, variables: &Variables) -> Result<HeadCounts> {
         return Err(file.unsupported(format!("sets {name} as Whisper does not. Give a standard Whisper")));
     }
     let [encoder, decoder] =
-        ["encoder/num_heads", "decoder/num_heads"].map(|name| scalar(name).map(|(heads, _)| heads as usize));
+        codec::HEAD_COUNTS.map(|name| scalar(name).map(|(heads, _)| heads as usize));
     Ok(HeadCounts { encoder, decoder })
-}
-
-#[derive(Deserialize)]
-struct Config {
-    alignment_heads: Option<Vec<(usize, usize)>>,
-    suppress_ids: Option<Vec<i64>>,
-    suppress_ids_begin: Option<Vec<i64>>,
 }
 
 /// Takes the settings in CTranslate2's own `config.json`, and notes its vocabulary.

@@ -115,11 +115,13 @@ fn version(metadata: &Metadata) -> (u64, Option<SystemTime>) {
 /// Reads in order, up to the limit on a header's size.
 pub(crate) struct HeaderReader<'a> {
     pub(crate) file: &'a InputFile,
-    pub(crate) input: Take<BufReader<SizeCursor<&'a InputFile>>>,
+    pub(crate) input: HeaderInput<'a>,
     start: u64,
 }
 
-impl HeaderReader<'_> {
+type HeaderInput<'a> = Take<BufReader<SizeCursor<&'a InputFile>>>;
+
+impl<'a> HeaderReader<'a> {
     pub(crate) fn position(&self) -> u64 {
         self.start + limits::HEADER_BYTES.most as u64 - self.input.limit()
     }
@@ -131,6 +133,11 @@ impl HeaderReader<'_> {
             io::ErrorKind::UnexpectedEof => self.file.damaged("is truncated: it ends inside a header"),
             _ => Error::io(&self.file.path)(error),
         }
+    }
+
+    /// Reads with one of a codec's functions.
+    pub(crate) fn decode<T>(&mut self, read: fn(&mut HeaderInput<'a>) -> io::Result<T>) -> Result<T> {
+        read(&mut self.input).map_err(|error| self.explain(error))
     }
 
     pub(crate) fn array<const LEN: usize>(&mut self) -> Result<[u8; LEN]> {

@@ -1,8 +1,8 @@
 //! MLX's weights, from safetensors or a NumPy archive. They have OpenAI's names but for the MLPs, convolutions with their
 //! channels last, no position table for the encoder, and perhaps codes packed into words.
 
-use serde::Deserialize;
 use wgc_codecs::huggingface::read_json;
+use wgc_codecs::mlx::{ALIGNMENT_HEADS, Config, QUANTIZED_PARTS};
 use wgc_ir::DType;
 use wgc_whisper::{HeadCounts, sinusoids};
 
@@ -13,15 +13,8 @@ use crate::limits;
 use crate::stored::{Encoding, Entry, Integers, Run, Stored};
 
 const LANDMARK: &str = "encoder.blocks.0.mlp1.weight";
-const USUAL_POSITIONS: u64 = 1500;
+const USUAL_POSITIONS: usize = 1500;
 const MAX_ALIGNMENT_HEADS: usize = 1 << 14;
-
-#[derive(Default, Deserialize)]
-struct Config {
-    n_audio_ctx: Option<u64>,
-    n_audio_head: Option<usize>,
-    n_text_head: Option<usize>,
-}
 
 pub(crate) fn is_mlx(contents: &Contents) -> bool {
     contents.tensors.contains_key(LANDMARK)
@@ -33,7 +26,7 @@ pub(crate) fn convert(contents: &mut Contents) -> Result<()> {
     let config = contents.take_own_config()?.map(|path| read_json::<Config>(&path).map_err(Error::side_file));
     let config = config.transpose()?.unwrap_or_default();
     contents.heads = HeadCounts { encoder: config.n_audio_head, decoder: config.n_text_head };
-    if let Some(heads) = contents.integers.get("alignment_heads").map(pairs).transpose()? {
+    if let Some(heads) = contents.integers.get(ALIGNMENT_HEADS).map(pairs).transpose()? {
         contents.provenance.generation.insert("alignment_heads".into(), heads.into());
     }
 
@@ -46,7 +39,7 @@ pub(crate) fn convert(contents: &mut Contents) -> Result<()> {
     dequantize(contents, stem.row_count())?;
 
     if !contents.tensors.keys().any(|name| name.starts_with("encoder.") && name.ends_with("positional_embedding")) {
-        let positions = limits::DIMENSION.check(&contents.path, config.n_audio_ctx.unwrap_or(USUAL_POSITIONS))?;
+        let positions = limits::DIMENSION.check(&contents.path, config.n_audio_ctx.unwrap_or(USUAL_POSITIONS) as u64)?;
         limits::element_count(&[positions, stem.row_count()])
             .map_err(|excess| Error::damaged(&contents.path, excess))?;
         // OpenAI's own table is in f16.
@@ -61,7 +54,7 @@ fn pairs(tensor: &Integers) -> Result<Vec<Vec<u64>>> {
     let &[count @ ..=MAX_ALIGNMENT_HEADS, 2] = &tensor.shape[..] else {
         return Err(tensor.file.damaged("its alignment_heads are not a short list of pairs"));
     };
-    let bytes = tensor.file.bytes(tensor.offset, 2 * count * tensor.bytes, "alignment_heads")?;
+    let bytes = tensor.file.bytes(tensor.offset, 2 * count * tensor.bytes, ALIGNMENT_HEADS)?;
     let number = |bytes: &[u8]| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte));
     let numbers: Vec<u64> = bytes.chunks(tensor.bytes).map(number).collect();
     let places = |row| if tensor.is_transposed { [row, count + row] } else { [2 * row, 2 * row + 1] };
@@ -73,8 +66,8 @@ fn dequantize(contents: &mut Contents, width: usize) -> Result<()> {
     let layers: Vec<String> =
         contents.tensors.keys().filter_map(|name| name.strip_suffix(".scales")).map(String::from).collect();
     for layer in layers {
-        let name = format!("{layer}.weight");
-        let [scales, offsets] = ["scales", "biases"].map(|part| contents.tensors.remove(&format!("{layer}.{part}")));
+        let [name, rest @ ..] = QUANTIZED_PARTS.map(|part| format!("{layer}.{part}"));
+        let [scales, offsets] = rest.map(|name| contents.tensors.remove(&name));
         let (Some(Ok(scales)), Some(Ok(offsets)), Some(words)) = (scales, offsets, contents.integers.get(&name)) else {
             let reason = format!(
                 "has {layer} in another quantization than MLX's affine one. Give the checkpoint that it was converted from"

@@ -20,6 +20,8 @@ pub(crate) struct UncheckedModel {
     pub(crate) heads: HeadCounts,
     /// The text tokens, if the container has its own.
     pub(crate) tokens: Option<Vec<Vec<u8>>>,
+    /// The mel filters, if the container has other ones than Whisper's.
+    pub(crate) mel_filters: Option<Constant>,
     pub(crate) provenance: Provenance,
 }
 
@@ -48,6 +50,7 @@ impl UncheckedModel {
     pub(crate) fn into_checkpoint(mut self) -> Result<Checkpoint> {
         self.tie_output();
         let checkpoint = Checkpoint::new(self.weights, self.heads)
+.and_then(|checkpoint| checkpoint.with_mel_filters(self.mel_filters))
             .map_err(|source| Error::Model { path: self.path, source })?
             .with_provenance(self.provenance);
         Ok(prompt::attach(match self.tokens {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub(crate) use wgc_whisper::checkpoint_name as canonical;
+pub(crate) use wgc_codecs::mlx::huggingface_name as canonical;
 
 pub(crate) const EMBEDDING: &str = "decoder.embed_tokens.weight";
 pub(crate) const OUTPUT: &str = "proj_out.weight";

@@ -1,9 +1,9 @@
 //! NumPy's archive: a zip file of arrays, each with a header that is a Python dictionary.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use regex_lite::Regex;
+use npyz::{DType, NpyHeader, Order};
 
 use crate::contents::Contents;
 use crate::error::Result;
@@ -13,14 +13,12 @@ use crate::stored::{Encoding, Integers, Run, unread_type};
 use crate::strided::{Views, row_major};
 use crate::zip::Members;
 
-const MAGIC: &[u8; 6] = b"\x93NUMPY";
+/// The magic number, the version and the longest form of the header's length.
+const PREFIX_BYTES: usize = 12;
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: u64 = 10_000;
-
-static HEADER: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"'descr':\s*'([^']*)',\s*'fortran_order':\s*(True|False),\s*'shape':\s*\(([\d\s,]*)\)";
-    Regex::new(pattern).expect("the pattern is valid")
-});
+/// The header's parser takes exponential time in the depth of brackets, and a plain array's has two.
+const MAX_BRACKETS: usize = 12;
 
 pub(crate) fn is_archive(members: &Members) -> bool {
     members.keys().any(|name| name.ends_with(".npy"))
@@ -74,17 +72,21 @@ struct Array {
 
 impl Array {
     fn read(file: &InputFile, name: &str, range: &Range<u64>) -> Result<Self> {
-        let (mut reader, malformed) =
-            (file.header_at(range.start), || file.damaged(format!("array {name} has no NumPy header")));
-        let length = match (&reader.array()?, reader.array()?) {
-            (MAGIC, [1, _]) => u16::from_le_bytes(reader.array()?).into(),
-            (MAGIC, [2 | 3, _]) => u32::from_le_bytes(reader.array()?).into(),
-            _ => return Err(malformed()),
-        };
-        let header = String::from_utf8_lossy(&reader.bytes(MAX_HEADER_BYTES.min(length))?).into_owned();
-        let (_, [element, order, shape]) = HEADER.captures(&header).ok_or_else(malformed)?.extract();
-        let lengths = shape.split(',').map(str::trim).filter(|length| !length.is_empty());
-        let shape = lengths.map(str::parse).collect::<Result<_, _>>().map_err(|_| malformed())?;
-        Ok(Self { element: element.into(), is_transposed: order == "True", shape, offset: reader.position() })
+        let malformed = || file.damaged(format!("array {name} has no NumPy header"));
+        let start = file.bytes(range.start, MAX_HEADER_BYTES.min(range.end - range.start) as usize, name)?;
+        // The text ends in a line feed, and the length before it may hold that byte too.
+        let end = start.iter().skip(PREFIX_BYTES).position(|&byte| byte == b'\n').ok_or_else(malformed)? + PREFIX_BYTES;
+        let text = &start[..=end];
+        let is_shallow = text.iter().filter(|byte| b"([{".contains(byte)).count() <= MAX_BRACKETS;
+        let header = is_shallow.then(|| NpyHeader::from_reader(text).ok()).flatten().ok_or_else(malformed)?;
+        Ok(Self {
+            element: match header.dtype() {
+                DType::Plain(element) => element.to_string(),
+                other => other.descr(),
+            },
+            is_transposed: header.order() == Order::Fortran,
+            shape: header.shape().iter().map(|&length| length as usize).collect(),
+            offset: range.start + text.len() as u64,
+        })
     }
 }

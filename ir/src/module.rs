@@ -28,39 +28,18 @@ pub struct Node {
     pub results: Vec<Value>,
     /// The part of the model that it belongs to, such as `decoder.3.encoder_attn`.
     pub scope: Arc<str>,
-    /// What the matrix of that part does, if it has one.
+    /// What that part does, if a pass needs to know.
     pub role: Option<Role>,
 }
 
-/// What a matrix does in a transformer, which says how much the model suffers from an error in it.
+/// What passes must know of a part of a transformer, and cannot see from its ops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {
     /// It reads the model's input.
     Entry,
-    /// It lies between that and the first block.
-    Stem,
-    /// A table of positions.
+    /// It adds a table of positions.
     Positions,
-    /// A table of tokens, or the matrix that scores them.
-    Vocabulary,
-    /// The queries or keys of the model's very first attention.
-    FirstScores,
-    /// The values or the output of that attention.
-    FirstValues,
-    /// The queries or keys of any later attention.
-    Scores,
-    /// The values or the output of any later attention.
-    Values,
-    /// Either matrix of an MLP.
-    Mlp,
-}
-
-impl Role {
-    pub(crate) const ALL: [Self; 9] = {
-        use Role::*;
-        [Entry, Stem, Positions, Vocabulary, FirstScores, FirstValues, Scores, Values, Mlp]
-    };
 }
 
 impl Node {

@@ -3,9 +3,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wgc_interpreter::{Interpreter, Tensor};
-use wgc_ir::{Attention, Binary, Builder, Cache, Constant, DType, Mask, Module, Node, Op, Role, TensorType};
+use wgc_ir::{Attention, Binary, Builder, Cache, Constant, DType, Mask, Module, Node, Op, TensorType};
 use wgc_passes::*;
-use wgc_quantize::{Choice, Matrix, Scheme};
+use wgc_quantize::{Scheme, Storage};
 use wgc_whisper::miniature::weight;
 
 fn parse(text: &str) -> Module {
@@ -54,11 +54,11 @@ const BLOCK: &str = r#"
     %scale = constant(weight("norm.weight", [32]))
     %shift = constant(weight("norm.bias", [32]))
     %normed = layer_norm(axis=2, epsilon=1e-5) %x %scale %shift
-    scope "query" firstscores
+    scope "query"
     %wq = constant(weight("wq", [32,32]))
     %bq = constant(weight("bq", [32]))
     %q = linear %normed %wq %bq
-    scope "key" scores
+    scope "key"
     %wk = constant(weight("wk", [32,32]))
     %k = linear %normed %wk
     scope "value"
@@ -154,15 +154,14 @@ fn clean_up_cancels_and_merges() {
     insta::assert_snapshot!(check(&module, &[&CleanUp], 0.0));
 }
 
+fn quantize<const COUNT: usize>(schemes: [(&str, Scheme); COUNT]) -> Quantize {
+    Quantize(schemes.map(|(scope, scheme)| (scope.into(), Storage::new(Some(scheme), ""))).into())
+}
+
 #[test]
-fn each_matrix_gets_the_scheme_of_its_role() {
-    let rule = |matrix: &Matrix| {
-        let scheme = [(Role::FirstScores, Scheme::Int4(32)), (Role::Scores, Scheme::Palette(6))]
-            .into_iter()
-            .find(|(role, _)| Some(*role) == matrix.role);
-        Choice { scheme: Some(scheme.map_or(Scheme::Int8, |(_, scheme)| scheme)), reason: "asked for" }
-    };
-    insta::assert_snapshot!(check(&parse(BLOCK), &[&Quantize(rule)], 0.05));
+fn each_matrix_gets_the_scheme_of_its_scope() {
+    let pass = quantize([("query", Scheme::Int4(32)), ("key", Scheme::Palette(6)), ("value", Scheme::Int8)]);
+    insta::assert_snapshot!(check(&parse(BLOCK), &[&pass], 0.05));
 }
 
 #[test]
@@ -174,7 +173,7 @@ fn each_scheme_is_as_exact_as_its_bits_allow() {
     for (scheme, levels) in
         [(Scheme::Int8, 255.0), (Scheme::Int4(32), 15.0), (Scheme::Palette(6), 64.0), (Scheme::Palette(4), 16.0)]
     {
-        let pass = Quantize(|_: &Matrix| Choice { scheme: Some(scheme), reason: "" });
+        let pass = quantize([("", scheme)]);
         check(&module, &[&pass, &Lower(simple_ops)], 1.15 / levels);
     }
 }
@@ -277,7 +276,7 @@ fn audio_is_rounded_once_by_rows_and_tokens_in_blocks() {
         %scores = linear %token %table
         output "scores" %scores
     "#;
-    let signed = Quantize(|_: &Matrix| Choice { scheme: Some(Scheme::Signed8), reason: "asked" });
+    let signed = quantize(["query", "key", "value", "attention"].map(|scope| (scope, Scheme::Signed8)));
     insta::assert_snapshot!(check(
         &parse(&format!("{BLOCK}{tokens}")),
         &[&signed, &RoundActivations { has_blocks: true }],

@@ -1,13 +1,15 @@
-//! All that wgc promises to programs and plug-ins, and nothing else. The crate `wgc` exports it.
+//! What wgc offers to programs that compile, and to plug-ins. The crate `wgc` exports it.
 //!
-//! The built-in targets depend on this crate alone, so a plug-in can do whatever they do.
+//! The built-in targets use no other part of wgc than this and the file formats, so a plug-in can do whatever they do.
 
+pub use wgc_driver::output::{Delivery, FolderComparison};
 pub use wgc_driver::{
-    Compiled, Error, ErrorKind, Frontend, Graph, Group, Plan, Precision, Recipe, Result, Settings, Signal, Signature,
-    Target, TargetOption, assemble, compile, open, open_adapter, suite,
+    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, Job, PassStep, Plan, Planned,
+    Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption, WeightPlan, Window,
+    assemble, compile, open, open_adapter, plan_all, suite,
 };
 pub use wgc_frontends::Error as InputError;
-pub use wgc_quantize::{Mode, Tolerance};
+pub use wgc_quantize::{Mode, Storage, Tolerance};
 pub use wgc_whisper::Checkpoint;
 
 /// The typed tensor IR.
@@ -15,7 +17,7 @@ pub mod ir {
     pub use wgc_interpreter::{Interpreter, Tensor};
     pub use wgc_ir::{
         Attention, Binary, Builder, Cache, CachePart, Call, Constant, DType, Dim, Encoding, Error, Layout, Leaf,
-        LeafError, Mask, Module, Node, Op, Port, Quantized, Reduction, Result, Rewriter, Role, Tap, TensorType, Unary,
+        LeafError, Mask, Module, Node, Op, Port, Reduction, Result, Rewriter, Role, Tap, TensorType, Unary,
         Uses, Value, WeightFault, shape,
     };
     pub use wgc_quantize::{Compressed, Scheme, parse};
@@ -23,21 +25,19 @@ pub mod ir {
 
 /// Rewrites of the IR. A [`Recipe`] picks the built-in ones.
 pub mod passes {
-    pub use wgc_passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, CleanUp, Note, Pass, expose_caches};
+    pub use wgc_passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, CleanUp, Note, Pass};
 }
 
 /// Turning modules into files.
 pub mod emit {
-    pub use wgc_emitters::{
-        Block, BytePairTokenizer, Contents, CoreMl, Emitter, File, Files, Ggml, GgmlStorage, Onnx, OpenVino, Unit,
-    };
+    pub use wgc_emitters::{Block, BytePairTokenizer, Contents, CoreMl, Emitter, File, Files, Onnx, OpenVino, Unit};
 }
 
 /// What a [`Checkpoint`] is made of, and what its functions take and give.
 pub mod whisper {
-    pub use wgc_whisper::mel::{FRAMES_PER_POSITION, filters as mel_filters, silence_beside, spectrogram};
+    pub use wgc_whisper::mel::{FRAMES_PER_POSITION, FULL_WINDOW, POSITIONS_PER_SECOND, silence_beside, spectrogram};
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
-    pub use wgc_whisper::{Decoded, Decoding, Dimensions, Error, Prompt, Provenance, Stack, Task, openai_name};
-    #[doc(hidden)]
-    pub use wgc_whisper::{ctranslate2_variables, mlx_name, sinusoids};
+    pub use wgc_whisper::{
+        AttentionKind, Decoded, Decoding, Dimensions, Error, Half, Part, Prompt, Provenance, Stack, Task, WeightId, sinusoids,
+    };
 }

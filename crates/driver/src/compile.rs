@@ -1,103 +1,88 @@
 //! The whole compile: plan, rewrite, emit, write.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use wgc_emitters::{Emitter, Files, Unit};
+use wgc_emitters::{Emitter, File, Files, Unit};
 use wgc_ir::{Module, Node, Port};
 use wgc_passes::{CleanUp, Lower, Note, Pass};
-use wgc_whisper::{Checkpoint, Prompt, language_code};
+use wgc_whisper::Checkpoint;
 
-use crate::fingerprint::fingerprint;
-use crate::{Error, Graph, Plan, Result, Settings, Target, VERSION, output};
+use crate::output::Delivery;
+use crate::{Error, Form, Graph, Job, Plan, Request, Result, Settings, Target, fingerprint};
 
 /// Compiles a model for one target. The weights are streamed when the result is written.
 pub fn compile(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings) -> Result<Compiled> {
-    Ok(Compiled(Planned::new(checkpoint, target, settings)?.build(&mut |_| Ok(()))?))
+    Planned::new(checkpoint, target, settings)?.build(&mut |_| Ok(()))
+}
+
+/// Plans for several targets whose files are to lie together. The plans are in the order of the jobs.
+pub fn plan_all(checkpoint: &Checkpoint, jobs: &[Job]) -> Result<Vec<Planned>> {
+    // Graphs may be named after a weights file of the same run, so those files are planned first.
+    let mut order: Vec<_> = jobs.iter().enumerate().collect();
+    order.sort_by_key(|(_, job)| job.target.contract().form == Form::Graphs);
+    let (mut all, mut model_stem) = (Vec::new(), None);
+    for (index, Job { target, settings }) in order {
+        let settings = Settings { model_stem: model_stem.clone().or(settings.model_stem.clone()), ..settings.clone() };
+        let planned = Planned::new(checkpoint, *target, &settings)?;
+        model_stem = model_stem.or(planned.plan.model_stem.clone());
+        all.push((index, planned));
+    }
+    all.sort_by_key(|(index, _)| *index);
+    Ok(all.into_iter().map(|(_, planned)| planned).collect())
 }
 
 /// A target's plan, before any pass has run.
+#[non_exhaustive]
 pub struct Planned {
-    /// The model, with the window and the prompt that the plan is for.
-    pub checkpoint: Checkpoint,
-    /// The same with any calibrated weights, as the target got it.
-    pub calibrated: Checkpoint,
-    /// The plan.
+    /// What was asked.
+    pub request: Request,
+    /// What the target answered.
     pub plan: Plan,
-}
-
-/// A finished compile. It holds the layout of the files, and none of the weights.
-pub struct Build {
-    /// The model, with the window and the prompt that the plan is for.
-    pub checkpoint: Checkpoint,
-    /// The same with any calibrated weights, as the target got it.
-    pub calibrated: Checkpoint,
-    /// The plan.
-    pub plan: Plan,
-    /// The plan's graphs, in order.
-    pub emitted: Vec<Emitted>,
-    /// All that is to be written.
-    pub files: Files,
-    /// What names the model in graphs that share a folder with those of other compiles.
-    pub fingerprint: Option<String>,
-}
-
-/// A graph, and what its emitter got.
-pub struct Emitted {
-    /// The graph before any pass.
-    pub graph: Graph,
-    /// Its module after all of them.
-    pub module: Module,
 }
 
 impl Planned {
-    /// Checks the settings and asks the target.
+    /// Asks the target, and holds the request to the consumer's contract.
     pub fn new(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings) -> Result<Self> {
-        check_settings(target, settings)?;
-        let full = checkpoint.dimensions().encoder.positions;
-        let positions = settings.audio_ctx.unwrap_or(full);
-        let shorten =
-            if settings.pool_silence { Checkpoint::with_padded_window } else { Checkpoint::with_audio_positions };
-        let checkpoint = shorten(&prompted(checkpoint, settings)?, positions).ok_or_else(|| {
-            Error::Refused(format!(
-                "--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"
-            ))
-        })?;
-        let lacks_decoder = checkpoint.dimensions().decoder.is_none() && !settings.encoder_only;
-        let audio_ctx = settings.audio_ctx.filter(|&positions| positions < full);
-        let mode = settings.quantization.as_deref().and_then(|name| target.mode(name));
-        let (encoder_only, encoded_positions) =
-            (settings.encoder_only || lacks_decoder, Some(checkpoint.encoded_positions()));
-        let settings = Settings { encoder_only, audio_ctx, mode, encoded_positions, ..settings.clone() };
-        let calibrated =
-            settings.calibration.as_ref().map_or(Ok(checkpoint.clone()), |found| found.apply(&checkpoint))?;
-        let mut plan = target.plan(&calibrated, &settings)?;
-        if lacks_decoder {
+        let request = Request::new(checkpoint, target, settings)?;
+        let mut plan = target.plan(&request.adjusted, &request.settings_for(target)?)?;
+        plan.recipe.contract.check_settings(settings)?;
+        plan.warnings.extend(plan.recipe.contract.check_model(&request.model, &plan.recipe)?);
+        if checkpoint.dimensions().decoder.is_none() && !settings.encoder_only {
             plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
         }
-        Ok(Self { checkpoint, calibrated, plan })
+        if plan.recipe.contract.form == Form::Graphs && plan.stored_model.is_none() {
+            let graphs = plan.groups.iter().filter(|group| group.follows_recipe).flat_map(|group| &group.graphs);
+            let scopes: HashSet<&str> = graphs.flat_map(|graph| graph.module.nodes()).map(|node| &*node.scope).collect();
+            let is_applied = plan.recipe.has_graph_scheme();
+            plan.recipe.weights.retain(|id| is_applied && scopes.contains(&*id.scope()));
+        }
+        Ok(Self { request, plan })
     }
 
     /// Rewrites and emits each graph, and shows `observe` each step.
-    pub fn build(self, observe: &mut Observer) -> Result<Build> {
-        let Self { checkpoint, calibrated, plan } = self;
-        let shares_a_folder = plan.files.shared_folders().next().is_some();
-        let fingerprint = shares_a_folder.then(|| fingerprint(&checkpoint)).transpose()?;
-        let metadata = metadata(&checkpoint, &plan, fingerprint.clone());
-        let (mut files, mut emitted) = (Files::default(), Vec::new());
+    pub fn build(self, observe: &mut dyn FnMut(&PassStep) -> Result<()>) -> Result<Compiled> {
+        let Self { request, plan } = self;
+        let mut metadata = plan.recipe.metadata();
+        if plan.files.shared_folders().next().is_some() {
+            metadata.push(("wgc.model".into(), fingerprint(&request.model)?));
+        }
+        let (mut files, mut emitted, mut file_groups) = (Files::default(), Vec::new(), Vec::new());
         for group in &plan.groups {
             let rewritten = |graph: &Graph| Ok(Unit::new(&graph.stem, rewrite(graph, &*group.emitter, observe)?));
-            let units = group.graphs.iter().map(rewritten).collect::<Result<Vec<_>>>()?;
+            let (units, earlier) = (group.graphs.iter().map(rewritten).collect::<Result<Vec<_>>>()?, files.iter().count());
             group.emitter.emit(&units, &metadata, &mut files)?;
+            file_groups.push(files.iter().skip(earlier).map(|(name, _)| name.into()).collect());
             let graphs = group.graphs.iter().cloned();
             emitted.extend(graphs.zip(units).map(|(graph, unit)| Emitted { graph, module: unit.module }));
         }
         files.extend(plan.files.clone());
-        Ok(Build { checkpoint, calibrated, plan, emitted, files, fingerprint })
+        Ok(Compiled { request, plan, emitted, files, file_groups })
     }
 }
 
 /// Runs a graph's passes, then lowers it to what the emitter takes. Each result is verified as it is built.
-pub(crate) fn rewrite(graph: &Graph, emitter: &dyn Emitter, observe: &mut Observer) -> Result<Module> {
+pub(crate) fn rewrite(graph: &Graph, emitter: &dyn Emitter, observe: &mut dyn FnMut(&PassStep) -> Result<()>) -> Result<Module> {
     let lower = Lower(|module: &Module, node: &Node| emitter.takes(module, node));
     let mut module = graph.module.clone();
     observe(&PassStep { graph, pass: "build", module: &module, notes: &[] })?;
@@ -126,35 +111,6 @@ pub struct PassStep<'a> {
     pub notes: &'a [Note],
 }
 
-pub(crate) type Observer<'a> = dyn FnMut(&PassStep) -> Result<()> + 'a;
-
-/// The checkpoint with the user's language and task over its own.
-fn prompted(checkpoint: &Checkpoint, settings: &Settings) -> Result<Checkpoint> {
-    let own = checkpoint.prompt();
-    let language = settings.language.as_deref().map(language_code).or(own.language.clone());
-    let prompt = Prompt::new(language.filter(|code| code != "auto"), settings.task.unwrap_or(own.task));
-    checkpoint.with_prompt(prompt).map_err(|error| Error::Settings(error.to_string()))
-}
-
-fn check_settings(target: &dyn Target, settings: &Settings) -> Result<()> {
-    let is_unfit = |name: &&String| name.is_empty() || name.contains(|c: char| c == '/' || c == '\\' || c.is_control());
-    if let Some(name) = [&settings.name].into_iter().chain(&settings.ggml_stem).find(is_unfit) {
-        return Err(Error::Settings(format!("{name:?} cannot be part of a file's name. Give another with --name")));
-    }
-    let mut given = settings.options.keys().map(String::as_str).chain(settings.pool_silence.then_some("pool-silence"));
-    if let Some(name) = given.find(|&name| target.options().iter().all(|known| known.name != name)) {
-        return Err(Error::Settings(format!("{} has no option {name}", target.format())));
-    }
-    match settings.quantization.as_deref() {
-        Some(mode) if !target.quantizations().contains(&mode) => Err(Error::Settings(format!(
-            "{} has no quantization {mode}, only {:?}",
-            target.format(),
-            target.quantizations()
-        ))),
-        _ => Ok(()),
-    }
-}
-
 fn check_signature(before: &Module, after: Module) -> wgc_ir::Result<Module> {
     let signature = |module: &Module| {
         let list = |ports: &[Port]| {
@@ -168,42 +124,58 @@ fn check_signature(before: &Module, after: Module) -> wgc_ir::Result<Module> {
     }
 }
 
-/// What an artifact records of its making. It names no path and no other target, so equal weights give equal bytes.
-fn metadata(checkpoint: &Checkpoint, plan: &Plan, fingerprint: Option<String>) -> Vec<(String, String)> {
-    let version = ("version", VERSION.to_owned());
-    let window = ("audio_ctx", checkpoint.dimensions().encoder.positions.to_string());
-    [version, window]
-        .into_iter()
-        .chain(plan.recipe.entries())
-        .chain(fingerprint.map(|digest| ("model", digest)))
-        .map(|(key, value)| (format!("wgc.{key}"), value))
-        .collect()
+/// A model that is ready to be written. It holds the layout of the files, and none of the weights.
+pub struct Compiled {
+    /// What was asked.
+    pub request: Request,
+    /// What the target answered.
+    pub plan: Plan,
+    /// The plan's graphs, in order.
+    pub emitted: Vec<Emitted>,
+    files: Files,
+    /// The files of each of the plan's groups, which work only together.
+    pub(crate) file_groups: Vec<Vec<String>>,
 }
 
-/// A model that is ready to be written. It holds the layout of the files, and none of the weights.
-pub struct Compiled(Build);
+/// A graph, and what its emitter got.
+pub struct Emitted {
+    /// The graph before any pass.
+    pub graph: Graph,
+    /// Its module after all of them.
+    pub module: Module,
+}
 
 impl Compiled {
     /// The files. Their sizes are known, and their bytes can be computed block by block.
     pub fn files(&self) -> &Files {
-        &self.0.files
+        &self.files
+    }
+
+    /// The size of what an app needs: one copy of each model, and the side files.
+    pub fn shipped_bytes(&self) -> u64 {
+        // A bundle that has another's weights is a second form of the same model.
+        let links = self.files.iter().filter(|(_, file)| matches!(file, File::SameAs(_)));
+        let copies: HashSet<&str> = links.map(|(path, _)| self.files.entry_of(path)).collect();
+        let entries = crate::output::entries(&self.files);
+        entries.iter().filter(|entry| !copies.contains(entry.name)).map(|entry| entry.bytes).sum()
     }
 
     /// How to use the files.
     pub fn usage(&self) -> &str {
-        &self.0.plan.usage
+        &self.plan.usage
     }
 
     /// What the user should know about this output.
     pub fn warnings(&self) -> &[String] {
-        &self.0.plan.warnings
+        &self.plan.warnings
     }
 
     /// Writes the files into a folder, on all cores, and returns the paths of the folder's new entries.
     ///
-    /// They are written aside and moved into place when whole, so an error leaves the folder as it was.
-    /// The model's own files are never replaced.
+    /// An error leaves the folder as it was. [`Delivery`] says what is refused, and reports progress.
     pub fn write(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-        output::write(&self.0.files, folder.as_ref(), self.0.checkpoint.provenance(), &|_| Ok(()))
+        let folder = folder.as_ref();
+        Delivery::new(std::slice::from_ref(self))?.write(folder, &())?;
+        Ok(crate::output::entries(&self.files).iter().map(|entry| folder.join(entry.name)).collect())
     }
 }

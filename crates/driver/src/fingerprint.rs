@@ -7,7 +7,7 @@ use crate::Result;
 
 /// A digest of the first row of each weight. Training that changes a weight changes that row too, and the file that the
 /// weights came from does not count.
-pub(crate) fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
+pub fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
     let mut digest = Sha256::new();
     for (name, weight) in checkpoint.weights() {
         digest.update(format!("{name}{:?}", weight.shape()));

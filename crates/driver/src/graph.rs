@@ -52,9 +52,8 @@ pub enum Signal {
     Past(String),
     /// A cache that the consumer keeps: after each step, it stores the output of this name at the token's place.
     PastRows(String),
-    /// At the first step of decoding: one number in the first element, and another in all the rest.
-    /// It says nothing of later steps, so `wgc verify` runs none.
-    FirstThen(f32, f32),
+    /// Cross-attention's probabilities, as heads by tokens by positions. Word times come from the heads at these indices.
+    Alignment(Vec<usize>),
     /// The output of this name from an earlier graph.
     OutputOf(String),
 }

@@ -1,28 +1,36 @@
 //! One compile, from a [`Target`]'s plan to the files in a folder. Start at [`compile`].
-//!
-//! `wgc-api` picks the items that are promised. The others serve the command line and `wgc-evaluate`.
 
 mod calibration;
 mod compile;
+mod contract;
 mod error;
 mod fingerprint;
 mod graph;
 mod input;
 pub mod output;
+mod progress;
 mod recipe;
+mod request;
 mod settings;
 mod side_files;
 pub mod suite;
 mod target;
+mod weight_plan;
 
 pub use calibration::Calibration;
-pub use compile::{Build, Compiled, Emitted, PassStep, Planned, compile};
+pub use compile::{Compiled, Emitted, PassStep, Planned, compile, plan_all};
+pub use contract::{Arithmetic, Contract, Form, Window};
 pub use error::{Error, ErrorKind, Result};
+pub use fingerprint::fingerprint;
 pub use graph::{Graph, Signal, Signature};
 pub use input::{Frontend, assemble, open, open_adapter};
+pub use progress::Progress;
 pub use recipe::Recipe;
+pub use request::{Job, Request};
 pub use settings::{Precision, Settings};
-pub use target::{Group, Plan, Target, TargetOption};
+pub use side_files::{SideFiles, alignment_heads};
+pub use target::{COMMON_OPTIONS, Group, Plan, Target, TargetOption, can_use};
+pub use weight_plan::WeightPlan;
 
 /// wgc's version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

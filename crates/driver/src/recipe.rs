@@ -1,23 +1,38 @@
+//! A request, resolved against the consumer's contract.
+
 use std::sync::Arc;
 
 use wgc_passes::{
     CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, NeuralEngineLayout, Pass, PoolSilence,
-    Quantize, RoundActivations, SkipRepeatedRows,
+    RoundActivations, SkipRepeatedRows,
 };
-use wgc_quantize::{Choice, Matrix, Mode, Tolerance};
+use wgc_quantize::{Mode, Tolerance};
+use wgc_whisper::Checkpoint;
 
-use crate::{Precision, Settings};
+use crate::{Arithmetic, Contract, Form, Precision, Settings, VERSION, WeightPlan};
+
+/// What a recipe needs besides the user's settings.
+#[derive(Clone, Debug)]
+pub(crate) struct Context {
+    pub model: Checkpoint,
+    pub contract: Contract,
+    pub mode: Option<Mode>,
+}
 
 /// A target's settings once its defaults are filled in, and the passes that follow from them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Recipe {
-    /// The type of the weights.
+    /// What the consumer can take.
+    pub contract: Contract,
+    /// The type of the weights that stay floats.
     pub precision: Precision,
     /// Whether the arithmetic is f32 even if the weights are f16.
     pub computes_in_f32: bool,
-    /// The name of the quantization. [`passes`](Self::passes) applies its [`mode`](Self::mode), if graphs can hold that.
-    pub quantization: Option<String>,
+    /// The quantization.
+    pub mode: Option<Mode>,
+    /// What the mode does to each matrix.
+    pub weights: WeightPlan,
     /// Whether layer norms and attention's scale are folded into weights.
     pub fold_layer_norm: bool,
     /// Whether modules get the Neural Engine's layout.
@@ -26,100 +41,120 @@ pub struct Recipe {
     pub pool_silence: bool,
     /// Whether the runtime can round a row in blocks, if the mode rounds activations.
     pub rounds_in_blocks: bool,
-    /// The window, if it is short.
-    audio_ctx: Option<usize>,
-    /// The length of the encoder's output, if a model is known.
-    encoded_positions: Option<usize>,
-    /// What the target means by the name in the settings.
-    mode: Option<Mode>,
+    /// The window, if it is shorter than the model's own.
+    pub audio_ctx: Option<usize>,
+    /// The model's window and the length of its encoder's output, in positions.
+    positions: [usize; 2],
     /// The digest of the speech that the codes were chosen on.
     calibration: Option<String>,
 }
 
 impl Recipe {
-    /// `settings` over a target's defaults for precision and folding.
+    /// The settings that [`Target::plan`](crate::Target::plan) got, over that target's defaults for precision and folding.
     ///
-    /// Quantizing turns that default for folding off, since folded weights quantize worse.
+    /// Quantizing turns the default for folding off, since folded weights quantize worse.
     pub fn new(settings: &Settings, precision: Precision, fold_layer_norm: bool) -> Self {
+        let contract = settings.context.as_ref().map_or(Contract::new(""), |context| context.contract.clone());
+        Self::for_contract(contract, settings, precision, fold_layer_norm)
+    }
+
+    /// The same for a given contract, which then holds even if another target wraps this one.
+    pub fn for_contract(contract: Contract, settings: &Settings, precision: Precision, fold_layer_norm: bool) -> Self {
+        let (model, mode) = settings.context.as_ref().map(|context| (&context.model, context.mode)).unzip();
+        let (mode, calibration) = (mode.flatten(), settings.calibration.as_deref());
+        let plan = |(model, usual)| WeightPlan::new(model, usual, contract.form, calibration);
         Self {
             precision: settings.precision.unwrap_or(precision),
-            computes_in_f32: false,
-            quantization: settings.quantization.clone(),
-            fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && settings.quantization.is_none()),
+            computes_in_f32: contract.arithmetic != Arithmetic::ModelPrecision,
+            mode,
+            weights: model.zip(mode.and_then(|mode| mode.scheme)).map(plan).unwrap_or_default(),
+            fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && mode.is_none()),
             optimize_ane: false,
             pool_silence: settings.pool_silence,
             rounds_in_blocks: true,
             audio_ctx: settings.audio_ctx,
-            encoded_positions: settings.encoded_positions,
-            mode: settings.mode,
-            calibration: settings.calibration.as_ref().map(|calibration| calibration.digest.clone()),
+            positions: model.map_or([0; 2], |model| [model.dimensions().encoder.positions, model.encoded_positions()]),
+            calibration: calibration.map(|calibration| calibration.digest.clone()),
+            contract,
         }
     }
 
-    /// What [`quantization`](Self::quantization) stands for, if that is known.
-    pub fn mode(&self) -> Option<Mode> {
-        let name = self.quantization.as_deref()?;
-        self.mode.filter(|mode| mode.name == name).or_else(|| Mode::named(name))
+    /// The name of the mode, or else of the precision.
+    pub fn name(&self) -> String {
+        self.mode.map_or(self.precision.to_string(), |mode| mode.name.into())
     }
 
     /// How far a sound model may drift under this recipe.
     pub fn tolerance(&self) -> Tolerance {
-        match (&self.quantization, self.precision) {
-            (Some(_), _) => self.mode().unwrap_or(Mode::custom("")).tolerance,
+        match (self.mode, self.precision) {
+            (Some(mode), _) => mode.tolerance,
             (None, Precision::F16) => Tolerance::F16,
             (None, Precision::F32) => Tolerance::F32,
         }
     }
 
     /// Whether linear layers may round their inputs to 8 bits.
-    #[doc(hidden)]
     pub fn rounds_activations(&self) -> bool {
-        self.mode().is_some_and(|mode| mode.rounds_activations)
-    }
-
-    /// The first of the passes, if silence is pooled.
-    #[doc(hidden)]
-    pub fn pooling(&self) -> Option<Arc<dyn Pass>> {
-        self.pool_silence.then(|| Arc::new(PoolSilence { speech: self.audio_ctx }) as _)
+        self.mode.is_some_and(|mode| mode.rounds_activations)
     }
 
     /// The passes, in order. Rounding to f16 comes last, so that each weight is rounded once.
     pub fn passes(&self) -> Vec<Arc<dyn Pass>> {
-        let mut passes = Vec::from_iter(self.pooling());
-        if let Some(positions) = self.encoded_positions.filter(|_| self.pool_silence && self.audio_ctx.is_none()) {
-            passes.push(Arc::new(SkipRepeatedRows { positions }));
+        let mut passes = Vec::from_iter(self.pooling_pass());
+        if self.pool_silence && self.audio_ctx.is_none() {
+            passes.push(Arc::new(SkipRepeatedRows { positions: self.positions[1] }));
         }
-        if self.fold_layer_norm {
-            passes.extend([Arc::new(FoldLayerNorm) as _, Arc::new(FoldAttentionScale) as _]);
-        }
+        passes.extend(self.folding_passes());
         if self.optimize_ane {
             passes.extend([Arc::new(NeuralEngineLayout) as _, Arc::new(CleanUp) as _]);
         }
-        if let Some(scheme) = self.mode().and_then(|mode| mode.scheme).filter(|scheme| scheme.suits_graphs()) {
-            passes.push(Arc::new(Quantize(move |matrix: &Matrix| Choice::by_role(scheme, matrix))));
+        if self.has_graph_scheme() {
+            passes.push(Arc::new(self.weights.pass()));
         }
         if self.rounds_activations() {
             passes.push(Arc::new(RoundActivations { has_blocks: self.rounds_in_blocks }));
         }
-        match self.precision {
-            Precision::F16 if self.computes_in_f32 => {
-                passes.push(Arc::new(HalfWeights { spares_first_layer: self.quantization.is_none() }))
-            }
-            Precision::F16 => passes.push(Arc::new(HalfPrecision)),
-            Precision::F32 => {}
-        }
+        passes.extend(self.precision_pass());
         passes
     }
 
-    /// Each setting's name and value, as artifacts record them.
-    pub(crate) fn entries(&self) -> impl Iterator<Item = (&'static str, String)> {
+    /// Whether [`passes`](Self::passes) quantizes the weights.
+    pub fn has_graph_scheme(&self) -> bool {
+        let scheme = self.mode.and_then(|mode| mode.scheme);
+        self.contract.form == Form::Graphs && scheme.is_some_and(|scheme| scheme.suits_graphs())
+    }
+
+    /// The pass that pools silence, if that was asked for.
+    pub fn pooling_pass(&self) -> Option<Arc<dyn Pass>> {
+        self.pool_silence.then(|| Arc::new(PoolSilence { speech: self.audio_ctx }) as _)
+    }
+
+    /// The passes that fold, if any.
+    pub fn folding_passes(&self) -> Vec<Arc<dyn Pass>> {
+        if self.fold_layer_norm { vec![Arc::new(FoldLayerNorm), Arc::new(FoldAttentionScale)] } else { Vec::new() }
+    }
+
+    /// The pass that rounds to f16, unless all stays f32.
+    pub fn precision_pass(&self) -> Option<Arc<dyn Pass>> {
+        match (self.precision, self.computes_in_f32) {
+            (Precision::F16, true) => Some(Arc::new(HalfWeights { spares_first_layer: self.mode.is_none() })),
+            (Precision::F16, false) => Some(Arc::new(HalfPrecision)),
+            (Precision::F32, _) => None,
+        }
+    }
+
+    /// What a file records of its making. It names no path and no other target, so equal weights give equal bytes.
+    pub fn metadata(&self) -> Vec<(String, String)> {
         let always = [
+            ("version", VERSION.into()),
+            ("audio_ctx", self.positions[0].to_string()),
             ("precision", self.precision.to_string()),
-            ("quantization", self.quantization.clone().unwrap_or("none".into())),
+            ("quantization", self.mode.map_or("none", |mode| mode.name).into()),
             ("fold_layer_norm", self.fold_layer_norm.to_string()),
             ("optimize_ane", self.optimize_ane.to_string()),
         ];
         let pooling = self.pool_silence.then(|| ("pool_silence", true.to_string()));
-        always.into_iter().chain(pooling).chain(self.calibration.clone().map(|digest| ("calibration", digest)))
+        let calibration = self.calibration.clone().map(|digest| ("calibration", digest));
+        always.into_iter().chain(pooling).chain(calibration).map(|(key, value)| (format!("wgc.{key}"), value)).collect()
     }
 }

@@ -1,12 +1,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use wgc_ir::DType;
-use wgc_quantize::Mode;
 use wgc_whisper::Task;
 
-use crate::Calibration;
+use crate::recipe::Context;
+use crate::{Calibration, Target};
 
 /// The floating-point type of a compiled model. A consumer's inputs and outputs keep the types that it expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,13 +36,14 @@ impl fmt::Display for Precision {
 }
 
 /// What the user asks of one target. Each `None` leaves the choice to the target.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {
     /// The `NAME` in file names such as `ggml-NAME.bin`.
     pub name: String,
-    /// The name, without `.bin`, of the ggml model beside which whisper.cpp is to find an encoder. By default `ggml-NAME`.
-    pub ggml_stem: Option<String>,
+    /// The model file beside which the consumer is to find these files, without its extension. whisper.cpp derives its
+    /// encoder's name from it, and by default it is `ggml-NAME`.
+    pub model_stem: Option<String>,
     /// The floating-point type.
     pub precision: Option<Precision>,
     /// One of the target's [`quantizations`](crate::Target::quantizations). By default the weights stay floats.
@@ -56,7 +58,7 @@ pub struct Settings {
     pub compiled_only: bool,
     /// A shorter window, in encoder positions: 50 a second.
     pub audio_ctx: Option<usize>,
-    /// Lets a few positions stand for the silence that pads a window. The target must list the option `pool-silence`.
+    /// Computes a few positions in place of the silence that pads a window. The target must list the option `pool-silence`.
     pub pool_silence: bool,
     /// The language to force, by code or by name, in place of the model's own. `auto` forces none.
     pub language: Option<String>,
@@ -66,36 +68,43 @@ pub struct Settings {
     pub folder: PathBuf,
     /// The values of the target's own [`options`](crate::Target::options), by name. That of a flag is `true`.
     pub options: BTreeMap<String, String>,
-    /// What `--calibrate` found for these settings.
-    #[doc(hidden)]
-    pub calibration: Option<Calibration>,
-    /// What the target means by `quantization`.
-    pub(crate) mode: Option<Mode>,
-    /// The length of the encoder's output.
-    pub(crate) encoded_positions: Option<usize>,
+    /// What calibrating found for these settings.
+    pub calibration: Option<Arc<Calibration>>,
+    /// Lets the files replace or join ones in the folder that would otherwise be refused. The input is never replaced.
+    pub force: bool,
+    /// What the driver knows when it asks a target for its plan.
+    pub(crate) context: Option<Context>,
 }
 
 impl Settings {
     /// The defaults, for a model of this name.
     pub fn new(name: &str) -> Self {
-        Self {
-            name: name.into(),
-            ggml_stem: None,
-            precision: None,
-            quantization: None,
-            optimize_ane: None,
-            fold_layer_norm: None,
-            encoder_only: false,
-            compiled_only: false,
-            audio_ctx: None,
-            pool_silence: false,
-            language: None,
-            task: None,
-            folder: PathBuf::new(),
-            options: BTreeMap::new(),
-            calibration: None,
-            mode: None,
-            encoded_positions: None,
-        }
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// The options that ask for something which not every target can do.
+    pub fn given_options(&self) -> impl Iterator<Item = &str> {
+        let built_in = [
+            ("encoder-only", self.encoder_only),
+            ("fold-layer-norm", self.fold_layer_norm == Some(true)),
+            ("audio-ctx", self.audio_ctx.is_some()),
+            ("optimize-ane", self.optimize_ane == Some(true)),
+            ("compiled-only", self.compiled_only),
+            ("pool-silence", self.pool_silence),
+        ];
+        let given = built_in.into_iter().filter_map(|(name, is_given)| is_given.then_some(name));
+        given.chain(self.options.keys().map(String::as_str))
+    }
+
+    /// These settings, less the options that a target cannot use. The window stays, since a run has only one.
+    pub fn usable_by(&self, target: &dyn Target) -> Self {
+        let (mut usable, keeps) = (self.clone(), |option: &str| crate::can_use(target, option));
+        usable.encoder_only &= keeps("encoder-only");
+        usable.fold_layer_norm.take_if(|_| !keeps("fold-layer-norm"));
+        usable.optimize_ane.take_if(|_| !keeps("optimize-ane"));
+        usable.compiled_only &= keeps("compiled-only");
+        usable.pool_silence &= keeps("pool-silence");
+        usable.options.retain(|option, _| keeps(option));
+        usable
     }
 }

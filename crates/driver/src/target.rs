@@ -4,8 +4,7 @@ use wgc_emitters::{Emitter, Files};
 use wgc_quantize::Mode;
 use wgc_whisper::Checkpoint;
 
-use crate::side_files::SideFiles;
-use crate::{Graph, Recipe, Result, Settings};
+use crate::{Contract, Graph, Recipe, Result, Settings, SideFiles};
 
 /// One format for one consumer. It picks signatures, passes and file names, and holds no model code.
 pub trait Target: Send + Sync {
@@ -14,6 +13,11 @@ pub trait Target: Send + Sync {
 
     /// The value of `--for` that selects it. The first target of a format is the default.
     fn consumer(&self) -> &str;
+
+    /// What the consumer can take, and how it computes.
+    fn contract(&self) -> Contract {
+        Contract::new(self.consumer())
+    }
 
     /// The values of `--quantize` that it knows.
     fn quantizations(&self) -> &[&str] {
@@ -38,6 +42,15 @@ pub trait Target: Send + Sync {
     /// Says what to write, without reading a weight. `checkpoint` has the window that `settings` asks for already,
     /// and has a decoder unless `settings.encoder_only` is set.
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan>;
+}
+
+/// The options that a target has unless its [`Contract`] rules them out.
+pub const COMMON_OPTIONS: [&str; 3] = ["encoder-only", "fold-layer-norm", "audio-ctx"];
+
+/// Whether a target can use one of its own options, or of [`COMMON_OPTIONS`].
+pub fn can_use(target: &dyn Target, option: &str) -> bool {
+    let is_ruled_out = target.contract().unusable_options().iter().any(|(name, _)| *name == option);
+    target.options().iter().any(|own| own.name == option) || COMMON_OPTIONS.contains(&option) && !is_ruled_out
 }
 
 /// An option of the command line that belongs to some targets. Its value reaches them in [`Settings::options`].
@@ -79,18 +92,17 @@ pub struct Plan {
     pub groups: Vec<Group>,
     /// Files that are no tensor graphs, such as configs.
     pub files: Files,
-    /// For a format that holds weights and no graph: the model with its weights as they are stored, for `wgc verify`.
+    /// For a weights-only format that wgc cannot read back: the model with its weights as they are stored, for `wgc verify`.
     pub stored_model: Option<Checkpoint>,
     /// How to use the files, with any build flag or device option that the consumer needs.
     pub usage: String,
     /// What the user should know.
     pub warnings: Vec<String>,
-    /// Endings of file names that are worth a warning if the output folder holds one and this plan does not write it,
-    /// because the consumer would use it in place of the new files or together with them.
-    /// `*` stands for any text, and a leading `**/` has subfolders searched too.
-    pub rivals: Vec<String>,
-    /// The [`Settings::ggml_stem`] that the command line is to give every target of the run, so that they agree.
-    pub ggml_stem: Option<String>,
+    /// Globs, from the output folder, of other files that the consumer would load with these or in their place.
+    /// One that wgc wrote from another model is refused, and any other gets a warning.
+    pub stale_files: Vec<String>,
+    /// The [`Settings::model_stem`] that the other targets of the run are to get, so that they agree.
+    pub model_stem: Option<String>,
 }
 
 /// Graphs that one emitter writes together, and that may share their weights.
@@ -101,13 +113,15 @@ pub struct Group {
     pub emitter: Arc<dyn Emitter>,
     /// The graphs.
     pub graphs: Vec<Graph>,
+    /// Whether they get the recipe's passes.
+    pub follows_recipe: bool,
 }
 
 impl Plan {
     /// A plan that writes nothing yet.
     pub fn new(recipe: Recipe, usage: &str) -> Self {
-        let (groups, files, stored_model, warnings, rivals, ggml_stem) = Default::default();
-        Self { recipe, groups, files, stored_model, usage: usage.into(), warnings, rivals, ggml_stem }
+        let (groups, files, stored_model, warnings, stale_files, model_stem) = Default::default();
+        Self { recipe, groups, files, stored_model, usage: usage.into(), warnings, stale_files, model_stem }
     }
 
     /// Has `emitter` write some graphs, each after the recipe's passes and then its own.
@@ -117,21 +131,26 @@ impl Plan {
             graph
         };
         let graphs = graphs.into_iter().map(with_passes).collect();
-        self.add_exact(emitter, graphs);
+        self.groups.push(Group { emitter: Arc::new(emitter), graphs, follows_recipe: true });
     }
 
     /// Has `emitter` write some graphs without the recipe's passes.
     pub fn add_exact(&mut self, emitter: impl Emitter + 'static, graphs: Vec<Graph>) {
-        self.groups.push(Group { emitter: Arc::new(emitter), graphs });
+        self.groups.push(Group { emitter: Arc::new(emitter), graphs, follows_recipe: false });
     }
 
     /// Adds the configs and the tokenizer of a Hugging Face folder, building from the checkpoint whatever the input
     /// lacked. Returns the `(layer, head)` pairs that the generation config names for word timing.
     pub fn add_side_files(&mut self, checkpoint: &Checkpoint) -> Result<Vec<(usize, usize)>> {
         let side_files = SideFiles::new(checkpoint)?;
-        side_files.files().into_iter().for_each(|(name, bytes)| self.files.add(name, bytes));
-        self.warnings.extend_from_slice(side_files.warnings());
+        self.add_some_side_files(&side_files, &SideFiles::NAMES);
         Ok(side_files.alignment_heads().to_vec())
+    }
+
+    /// Adds only the side files of these names, and the warnings about all of them.
+    pub fn add_some_side_files(&mut self, side_files: &SideFiles, names: &[&str]) {
+        side_files.files().filter(|(name, _)| names.contains(name)).for_each(|(name, bytes)| self.files.add(name, bytes.to_vec()));
+        self.warnings.extend_from_slice(side_files.warnings());
     }
 
     /// Every graph, for instance to give it another pass.

@@ -180,7 +180,7 @@ fn answer(
                 answer.language =
                     greedy::top_language(special, decoder.feed(&[special.start_of_transcript], &mut [])?.last());
             }
-            let prompt = special.prompt_for(answer.language, forced.task);
+            let prompt = special.prompt(answer.language, forced.task);
             if let Some(rules) = TimestampRules::new(vocabulary).filter(|_| answer.windows.len() < timed_windows) {
                 let choose = |choices: &[usize], logits: &[f32]| rules.choose(choices, logits);
                 window.timed = Some(write(config, &mut decoder, prompt[..prompt.len() - 1].to_vec(), spill, choose)?);

@@ -84,7 +84,7 @@ impl ClipScore {
         if is_first && config.model.prompt().language.is_none() {
             self.language = greedy::top_language(special, followed.logits.row(0));
         }
-        let (prompt, end) = (special.prompt_for(self.language, config.model.prompt().task), config.end(&text.prompt));
+        let (prompt, end) = (special.prompt(self.language, config.model.prompt().task), config.end(&text.prompt));
         let end = End { max_choices: end.max_choices.min(2 * text.choices.len() + SPARE_TOKENS), ..end };
         let own = if prompt == text.prompt {
             followed.own_choices(&text.choices, end)?

@@ -44,16 +44,6 @@ impl<'m> Interpreter<'m> {
         Self { options: Options { rounds: true, ..self.options }, session: None, ..self }
     }
 
-    /// Keeps the weights in memory, for a module that is run many times.
-    pub fn keeping_weights(self) -> Self {
-        Self { options: Options { keeps_weights: true, ..self.options }, session: None, ..self }
-    }
-
-    /// Empties the caches that have a length, to start another sequence.
-    pub fn rewind(&mut self) {
-        self.session.iter_mut().for_each(Session::rewind);
-    }
-
     /// Takes the inputs and returns the outputs, both in the module's order.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.run_observed(inputs, |_, _| {})

@@ -30,23 +30,15 @@ pub(crate) struct Lattice {
 impl Lattice {
     pub(crate) fn new(scheme: Scheme, row_len: usize) -> Self {
         let (signed, unsigned) = (Levels::signed, Levels::unsigned);
-        let symmetric = Levels { lowest: -127.0, highest: 127.0 };
-        let (group, levels, steps) = match scheme {
-            Scheme::Int8 => (row_len, unsigned(8), None),
-            Scheme::Signed8 | Scheme::Divided8 => (row_len, symmetric, None),
-            Scheme::Palette(bits) => (row_len, unsigned(bits), None),
-            Scheme::Int4(group) => (group, signed(4), None),
-            Scheme::Offset(bits, group) => (group, unsigned(bits), None),
-            Scheme::Q8_0 => (32, symmetric, None),
-            Scheme::Q5_0 => (32, signed(5), None),
-            Scheme::Q5_1 => (32, unsigned(5), None),
-            Scheme::Q4_0 => (32, signed(4), None),
-            Scheme::Q4_1 => (32, unsigned(4), None),
-            Scheme::Q6K => (16, signed(6), Some(signed(8))),
-            Scheme::Q5K => (32, unsigned(5), Some(unsigned(6))),
-            Scheme::Q4K => (32, unsigned(4), Some(unsigned(6))),
-            Scheme::Q3K => (16, signed(3), Some(signed(6))),
-            Scheme::Q2K => (16, unsigned(2), Some(unsigned(4))),
+        let (group, bits) = (scheme.group_len(row_len), scheme.bits());
+        let (levels, steps) = match scheme {
+            Scheme::Signed8 | Scheme::Divided8 | Scheme::Q8_0 => (Levels { lowest: -127.0, highest: 127.0 }, None),
+            Scheme::Int4(_) | Scheme::Q5_0 | Scheme::Q4_0 => (signed(bits), None),
+            Scheme::Int8 | Scheme::Palette(_) | Scheme::Offset(..) | Scheme::Q5_1 | Scheme::Q4_1 => (unsigned(bits), None),
+            Scheme::Q6K => (signed(bits), Some(signed(8))),
+            Scheme::Q5K | Scheme::Q4K => (unsigned(bits), Some(unsigned(6))),
+            Scheme::Q3K => (signed(bits), Some(signed(6))),
+            Scheme::Q2K => (unsigned(bits), Some(unsigned(4))),
         };
         let nested = steps.map(|steps| Nested { group, levels, steps });
         Self { scheme, row_len, group, levels, nested, palette: None }

@@ -1,8 +1,8 @@
 //! Chooses the codes of every compressed weight that wgc writes.
 //!
-//! A [`Scheme`] is one stored form. A [`Mode`] is a value of `--quantize`: it gives each matrix a scheme by its role,
-//! and says how much error to expect. A weight is rounded as it streams, unless it carries codes that were chosen from
-//! the [`Statistics`] of its input. This crate knows neither Whisper nor any target.
+//! A [`Scheme`] is one stored form. A [`Mode`] is a value of `--quantize`: the usual scheme, and the error to expect.
+//! A weight is rounded as it streams, unless its [`Storage`] has [`Codes`] that were chosen from the [`Statistics`] of
+//! its input. This crate knows neither Whisper nor any target.
 
 mod blocks;
 mod calibrate;
@@ -16,9 +16,11 @@ mod parts;
 mod scheme;
 mod search;
 mod spill;
+mod storage;
 
-pub use calibrate::{GptqSolver, MatrixUse, Solution, Statistics, Survey};
-pub use mode::{Choice, Matrix, Mode, Tolerance};
-pub use parts::{Compressed, parse};
+pub use calibrate::{Codes, GptqSolver, MatrixUse, Solution, Statistics};
+pub use mode::{Mode, Tolerance};
+pub use parts::{Compressed, GraphWeight, parse};
 pub use scheme::Scheme;
 pub use spill::Spill;
+pub use storage::Storage;

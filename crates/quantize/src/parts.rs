@@ -4,10 +4,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use wgc_ir::{Constant, DType, Derivation, Encoding, Error, LANES, Module, Quantized, Quantizer, Result};
+use wgc_ir::{Constant, DType, Derivation, Encoding, Error, LANES, Module, Result};
 
-use crate::Scheme;
 use crate::search::Search;
+use crate::{Codes, Scheme};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Part {
@@ -21,19 +21,16 @@ enum Part {
     Values,
 }
 
-/// One weight in one scheme, for a format that holds weights and no graph. Nothing is read until a part is.
+/// One weight in one scheme. Nothing is read until a part is.
 pub struct Compressed(Arc<Search>);
 
 impl Compressed {
     /// `weight` is an `F32` of rank 2 or more, whose rows are whole groups.
     pub fn new(weight: &Constant, scheme: Scheme) -> Result<Self> {
-        Self::after_norm(weight, scheme, None)
+        Self::with_hints(weight, scheme, None, None)
     }
 
-    /// The same, given the scale of the layer norm whose result `weight` multiplies, if there is one.
-    ///
-    /// A scheme that searches for its scales then spares the columns that the norm makes large.
-    pub fn after_norm(weight: &Constant, scheme: Scheme, norm: Option<&Constant>) -> Result<Self> {
+    pub(crate) fn with_hints(weight: &Constant, scheme: Scheme, norm: Option<&Constant>, codes: Option<Codes>) -> Result<Self> {
         let is_known = match scheme {
             Scheme::Int4(group) | Scheme::Offset(4 | 8, group) => group > 0 && group % LANES == 0,
             Scheme::Palette(bits) => bits == 4 || bits == 6,
@@ -45,11 +42,13 @@ impl Compressed {
         if !(is_known && is_matrix && norm_fits && weight.row_len().is_multiple_of(scheme.block_len())) {
             return Err(unfit(weight, scheme));
         }
-        Ok(Self(Arc::new(Search::new(weight, scheme, norm))))
+        Ok(Self(Arc::new(Search::new(weight, scheme, norm, codes))))
     }
 
     fn part(&self, part: Part, dtype: DType, shape: &[usize]) -> Constant {
-        self.0.weight.derive(dtype, shape, PartOf(self.0.clone(), part))
+        // Parts are equal if their sources are, and calibration may give equal weights different codes.
+let source = self.0.chosen.as_ref().map_or(&self.0.weight, |chosen| &chosen.codes);
+source.derive(dtype, shape, PartOf(self.0.clone(), part))
     }
 
     fn for_each_group(&self, part: Part) -> Constant {
@@ -88,31 +87,36 @@ impl Compressed {
     pub fn values(&self) -> Constant {
         self.part(Part::Values, DType::F32, self.0.weight.shape())
     }
+
+    /// The parts that a graph holds, if the IR has an encoding for the scheme.
+    pub fn for_graph(&self) -> Result<GraphWeight> {
+        let (weight, scheme) = (&self.0.weight, self.0.lattice.scheme);
+        let for_each_row = |part, dtype| self.part(part, dtype, &[weight.row_count()]);
+        let (codes, scales) = (self.codes(), for_each_row(Part::Scales, DType::F32));
+        let (encoding, operands, row_scales) = match scheme {
+            Scheme::Int8 => (Encoding::Affine, vec![codes, scales, for_each_row(Part::ZeroPoints, DType::U8)], None),
+            Scheme::Signed8 | Scheme::Int4(_) => (Encoding::Grouped, vec![codes, self.scales()], None),
+            Scheme::Palette(bits) => {
+                (Encoding::Palette, vec![codes, self.part(Part::Palette, DType::F32, &[1 << bits])], Some(scales))
+            }
+            _ => return Err(unfit(weight, scheme)),
+        };
+        Ok(GraphWeight { encoding, operands, row_scales })
+    }
+}
+
+/// A compressed weight, ready for [`Op::Dequantize`](wgc_ir::Op::Dequantize).
+pub struct GraphWeight {
+    /// The op's attribute.
+    pub encoding: Encoding,
+    /// The op's operands, of which the first holds the codes.
+    pub operands: Vec<Constant>,
+    /// What each row of the op's result must still be multiplied by, if anything.
+    pub row_scales: Option<Constant>,
 }
 
 fn unfit(weight: &Constant, scheme: Scheme) -> Error {
     Error::Malformed(format!("{weight} cannot be {scheme}"))
-}
-
-impl Quantizer for Scheme {
-    fn compress(&self, weight: &Constant) -> Result<Quantized> {
-        let compressed = Compressed::new(weight, *self)?;
-        let for_each_row = |part, dtype| compressed.part(part, dtype, &[weight.row_count()]);
-        let (codes, row_scales) = (compressed.codes(), for_each_row(Part::Scales, DType::F32));
-        Ok(match *self {
-            Self::Int8 => Quantized::new(
-                Encoding::Affine,
-                vec![codes, row_scales, for_each_row(Part::ZeroPoints, DType::U8)],
-                None,
-            ),
-            Self::Signed8 | Self::Int4(_) => Quantized::new(Encoding::Grouped, vec![codes, compressed.scales()], None),
-            Self::Palette(bits) => {
-                let palette = compressed.part(Part::Palette, DType::F32, &[1 << bits]);
-                Quantized::new(Encoding::Palette, vec![codes, palette], Some(row_scales))
-            }
-            _ => return Err(unfit(weight, *self)),
-        })
-    }
 }
 
 /// Reads the text that a [`Module`] prints as. The text is for tests and may change in any release.
@@ -128,7 +132,7 @@ pub fn parse(text: &str, weights: impl FnMut(&str, &[usize]) -> Option<Constant>
             ("palette", Some(bits)) => Scheme::Palette(bits),
             _ => return None,
         };
-        let Quantized { operands, row_scales, .. } = weight.quantize(scheme).ok()?;
+        let GraphWeight { operands, row_scales, .. } = Compressed::new(weight, scheme).ok()?.for_graph().ok()?;
         operands.into_iter().chain(row_scales).find(|each| each.to_string().ends_with(&format!(" {part})")))
     })
 }

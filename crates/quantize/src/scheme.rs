@@ -42,6 +42,29 @@ pub enum Scheme {
 }
 
 impl Scheme {
+    /// The bits in each code.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::Int8 | Self::Signed8 | Self::Divided8 | Self::Q8_0 => 8,
+            Self::Q6K => 6,
+            Self::Q5_0 | Self::Q5_1 | Self::Q5K => 5,
+            Self::Int4(_) | Self::Q4_0 | Self::Q4_1 | Self::Q4K => 4,
+            Self::Q3K => 3,
+            Self::Q2K => 2,
+            Self::Palette(bits) | Self::Offset(bits, _) => bits,
+        }
+    }
+
+    /// How many neighbours in a row of this length share a scale.
+    pub fn group_len(self, row_len: usize) -> usize {
+        match self {
+            Self::Int8 | Self::Signed8 | Self::Divided8 | Self::Palette(_) => row_len,
+            Self::Int4(group) | Self::Offset(_, group) => group,
+            Self::Q6K | Self::Q3K | Self::Q2K => 16,
+            Self::Q8_0 | Self::Q5_0 | Self::Q5_1 | Self::Q4_0 | Self::Q4_1 | Self::Q5K | Self::Q4K => 32,
+        }
+    }
+
     /// The number that the length of a row must be a multiple of.
     pub fn block_len(self) -> usize {
         match self {
@@ -51,7 +74,6 @@ impl Scheme {
     }
 
     /// How a ggml file stores this scheme, if it can.
-    #[doc(hidden)]
     pub fn ggml_type(self) -> Option<TensorType> {
         Some(match self {
             Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) | Self::Offset(..) | Self::Divided8 => {
@@ -71,7 +93,6 @@ impl Scheme {
     }
 
     /// Whether the IR has an encoding for it.
-    #[doc(hidden)]
     pub fn suits_graphs(self) -> bool {
         matches!(self, Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_))
     }

@@ -1,4 +1,4 @@
-//! Where a weight's codes come from: from rounding it as it streams, or from what calibration left with it.
+//! Where a weight's codes come from: from rounding it as it streams, or from what calibration chose.
 
 use std::iter;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use wgc_ir::{Constant, Error, Result, round_to_f16};
 
-use crate::calibrate::{Chosen, Survey};
+use crate::calibrate::Codes;
 use crate::lattice::Lattice;
 use crate::levels::Affine;
 use crate::palette::{Histogram, Palette};
@@ -21,6 +21,7 @@ pub(crate) struct Search {
     pub lattice: Lattice,
     /// The scale of the layer norm whose result the weight multiplies, if that is known.
     pub norm: Option<Constant>,
+    pub chosen: Option<Codes>,
     found: Mutex<Found>,
     palette: Mutex<Option<Arc<Palette>>>,
 }
@@ -33,16 +34,15 @@ struct Found {
     rows_read: usize,
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Search {
-    pub(crate) fn new(weight: &Constant, scheme: Scheme, norm: Option<&Constant>) -> Self {
-        Survey::note(weight, scheme);
+    pub(crate) fn new(weight: &Constant, scheme: Scheme, norm: Option<&Constant>, chosen: Option<Codes>) -> Self {
         let lattice = Lattice::new(scheme, weight.row_len());
         let (found, palette) = Default::default();
-        Self { weight: weight.clone(), lattice, norm: norm.cloned(), found, palette }
+        Self { weight: weight.clone(), lattice, norm: norm.cloned(), chosen, found, palette }
     }
 
     /// What an error is likely to cost in each column. A channel is about as large as the norm's scale for it.
@@ -51,12 +51,6 @@ impl Search {
         let squares: Vec<f32> = norm.to_vec()?.iter().map(|scale| scale * scale).collect();
         let mean = squares.iter().sum::<f32>() / squares.len() as f32;
         Ok(mean.is_normal().then(|| squares.iter().map(|square| square / mean + LEAST_IMPORTANCE).collect()))
-    }
-
-    /// The codes that the weight carries for this scheme, and which of their rows these are.
-    fn chosen(&self, rows: &Range<usize>) -> Option<(&Chosen, Range<usize>)> {
-        let (chosen, first) = self.weight.derivation::<Chosen>()?;
-        (chosen.lattice.scheme == self.lattice.scheme).then(|| (chosen, first + rows.start..first + rows.end))
     }
 
     pub(crate) fn count_read(&self, rows: usize) {
@@ -70,7 +64,7 @@ impl Search {
 
     /// The grids of some rows, whose weights the caller may have at hand. They are kept for the other parts.
     pub(crate) fn shared_grids(&self, rows: Range<usize>, weights: Option<&[f32]>) -> Result<Vec<Affine>> {
-        if let Some((chosen, rows)) = self.chosen(&rows) {
+        if let Some(chosen) = &self.chosen {
             return chosen.grids(rows);
         }
         let (grid_len, row_len) = (self.lattice.grid_len(), self.lattice.row_len);
@@ -120,7 +114,7 @@ impl Search {
         out: &mut [f32],
         fit: impl FnOnce(&[f32]) -> Result<Vec<Affine>>,
     ) -> Result<Vec<Affine>> {
-        if let Some((chosen, rows)) = self.chosen(&rows) {
+        if let Some(chosen) = &self.chosen {
             return chosen.codes(rows, out);
         }
         let lattice = self.whole_lattice()?;
@@ -143,7 +137,7 @@ impl Search {
             (&self.lattice, self.lattice.scheme.ggml_type().expect("only ggml's schemes have blocks"));
         let mut numbers = vec![0.0; rows.len() * lattice.row_len];
         let mut bytes = vec![0; stored.byte_len(numbers.len())];
-        if lattice.is_nested() || self.chosen(&rows).is_some() {
+        if lattice.is_nested() || self.chosen.is_some() {
             let grids = self.own_codes(rows, &mut numbers)?;
             let each_row = numbers.chunks(lattice.row_len).zip(grids.chunks(lattice.grid_len()));
             for ((codes, grid), out) in each_row.zip(bytes.chunks_mut(stored.byte_len(lattice.row_len))) {
@@ -176,8 +170,8 @@ impl Search {
     /// A palette takes a pass over the whole weight, so other threads wait for it.
     pub(crate) fn palette(&self) -> Result<Arc<Palette>> {
         let mut memo = lock(&self.palette);
-        match (&*memo, self.chosen(&(0..0)), self.lattice.scheme) {
-            (None, Some((chosen, _)), _) => memo.clone_from(&chosen.lattice.palette),
+        match (&*memo, &self.chosen, self.lattice.scheme) {
+            (None, Some(chosen), _) => memo.clone_from(&chosen.lattice.palette),
             (None, None, Scheme::Palette(bits)) => {
                 let mut histogram = Histogram::new();
                 for_each_block(&self.weight, 0..self.weight.row_count(), |rows, weights| {

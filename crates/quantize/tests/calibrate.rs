@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wgc_ir::{Constant, DType};
-use wgc_quantize::{Compressed, GptqSolver, MatrixUse, Scheme, Spill, Statistics, Survey};
+use wgc_quantize::{Compressed, GptqSolver, MatrixUse, Scheme, Spill, Statistics, Storage};
 
 const WIDTH: usize = 256;
 const ROWS: usize = 140;
@@ -32,9 +32,15 @@ fn statistics(count: usize) -> Statistics {
 }
 
 fn calibrated(statistics: &Statistics, scheme: Scheme, matrix_use: MatrixUse) -> (Constant, Vec<f32>) {
+    let (storage, bias) = solve(statistics, scheme, matrix_use);
+    (storage.compress(&weight()).unwrap().unwrap().values(), bias)
+}
+
+fn solve(statistics: &Statistics, scheme: Scheme, matrix_use: MatrixUse) -> (Storage, Vec<f32>) {
     let solution = GptqSolver::new(statistics, matrix_use).unwrap().solve(&weight(), scheme).unwrap();
-    let bias = solution.shortfall.clone();
-    (solution.into_weight(&Arc::new(Spill::new().unwrap())).unwrap(), bias)
+    let (bias, mut storage) = (solution.shortfall.clone(), Storage::new(Some(scheme), ""));
+    storage.codes = Some(solution.spill(&Arc::new(Spill::new().unwrap())).unwrap());
+(storage, bias)
 }
 
 /// The squared error of the product, on inputs that calibration has not seen.
@@ -49,14 +55,13 @@ fn output_error(stored: &Constant, bias: &[f32]) -> f32 {
 }
 
 #[test]
-fn every_scheme_keeps_the_output_better_and_stores_the_codes_that_were_chosen() {
+fn every_scheme_keeps_the_output_better() {
     use Scheme::*;
     let statistics = statistics(2000);
     let schemes = [Int8, Signed8, Int4(32), Palette(4), Palette(6), Offset(4, 64), Q8_0, Q5_0, Q5_1, Q4_0, Q4_1];
     for scheme in schemes.into_iter().chain([Q6K, Q5K, Q4K, Q3K, Q2K]) {
         let (tuned, bias) = calibrated(&statistics, scheme, MatrixUse::Centred);
-        let [rounded, stored] = [&weight(), &tuned].map(|weight| Compressed::new(weight, scheme).unwrap().values());
-        assert_eq!(stored.to_vec().unwrap(), tuned.to_vec().unwrap(), "{scheme}");
+        let rounded = Compressed::new(&weight(), scheme).unwrap().values();
         // Rounding gets the same help from the bias, so this is the gain from the codes alone.
         let mean =
             Constant::literal(DType::F32, &[WIDTH], (0..WIDTH).map(|column| if column == 7 { 0.0 } else { 3.0 }))
@@ -92,15 +97,13 @@ fn a_few_rows_do_no_harm_and_useless_statistics_give_no_feedback() {
 }
 
 #[test]
-fn some_rows_of_a_weight_have_its_codes_and_count_in_its_survey() {
-    let (tuned, _) = calibrated(&statistics(500), Scheme::Int8, MatrixUse::Centred);
-    let codes = |weight: &Constant| weight.quantize(Scheme::Int8).unwrap().operands[0].clone();
-    let piece = tuned.rows(130..140).unwrap().reshape(&[10, WIDTH, 1, 1]).unwrap();
-    assert_eq!(codes(&piece).to_vec().unwrap(), codes(&tuned).rows(130..140).unwrap().to_vec().unwrap());
+fn some_rows_of_a_weight_have_its_codes_and_a_changed_weight_is_rounded() {
+    let (storage, _) = solve(&statistics(500), Scheme::Int8, MatrixUse::Centred);
+    let codes = |weight: &Constant| storage.compress(weight).unwrap().unwrap().codes();
+    let piece = weight().rows(130..140).unwrap().reshape(&[10, WIDTH, 1, 1]).unwrap();
+    assert_eq!(codes(&piece).to_vec().unwrap(), codes(&weight()).rows(130..140).unwrap().to_vec().unwrap());
 
-    let watched = Survey::watch(&weight());
-    codes(&watched.rows(0..8).unwrap());
-    assert_eq!(Survey::scheme(&watched), Some(Scheme::Int8));
-    watched.quantize(Scheme::Signed8).unwrap();
-    assert_eq!(Survey::scheme(&watched), None);
+    let negated = weight().scale(&Constant::scalar(-1.0, DType::F32)).unwrap();
+    let rounded = Compressed::new(&negated, Scheme::Int8).unwrap().codes();
+    assert_eq!(codes(&negated).to_vec().unwrap(), rounded.to_vec().unwrap());
 }

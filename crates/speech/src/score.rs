@@ -19,17 +19,28 @@ pub struct Errors {
 }
 
 impl Errors {
-    /// The edit distance, in `wanted`'s kind of unit. `got` is cut at twice `wanted`'s length, so that one transcript
-    /// that loops does not drown the rest. An empty `wanted` therefore counts nothing.
+    /// The edit distance, in `wanted`'s kind of unit. Every insertion counts, even if nothing was wanted.
     pub fn between(wanted: &Units, got: &Units) -> Self {
+        Self::of_units(wanted.split(wanted.kind()), got.split(wanted.kind()))
+    }
+
+    /// The edit distance in characters. Spaces count, unless the script has none.
+    pub fn in_characters(wanted: &Units, got: &Units) -> Self {
+        if wanted.are_characters() {
+            return Self::between(wanted, got);
+        }
+        let [wanted, got] = [wanted, got].map(Units::to_string);
+        Self::of_units(wanted.matches(|_| true), got.matches(|_| true))
+    }
+
+    fn of_units<'t>(wanted: impl Iterator<Item = &'t str>, got: impl Iterator<Item = &'t str>) -> Self {
         let mut numbers = HashMap::new();
         let mut number = |unit| {
             let next = numbers.len() as u32;
             *numbers.entry(unit).or_insert(next)
         };
-        let kind = wanted.kind();
-        let wanted: Vec<u32> = wanted.split(kind).map(&mut number).collect();
-        let got: Vec<u32> = got.split(kind).take(2 * wanted.len()).map(&mut number).collect();
+        let wanted: Vec<u32> = wanted.map(&mut number).collect();
+        let got: Vec<u32> = got.map(&mut number).collect();
         Self { total: wanted.len(), errors: rapidfuzz::distance::levenshtein::distance(wanted, got) }
     }
 

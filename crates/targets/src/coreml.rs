@@ -4,16 +4,16 @@ use wgc_api::emit::CoreMl;
 use wgc_api::ir::{Constant, DType, Layout, shape};
 use wgc_api::whisper::Decoding;
 use wgc_api::{
-    Checkpoint, Error, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption,
+    Checkpoint, Contract, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption, Window,
 };
 
-use crate::{POOL_SILENCE, whisper_cpp};
+use crate::whisper_cpp;
 
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "palette6", "palette4"];
 
 /// Core ML models default to f16, folded and laid out for the Neural Engine.
-pub(crate) fn new_plan(settings: &Settings, usage: &str) -> Plan {
-    let mut recipe = Recipe::new(settings, Precision::F16, true);
+pub(crate) fn new_plan(contract: Contract, settings: &Settings, usage: &str) -> Plan {
+    let mut recipe = Recipe::for_contract(contract, settings, Precision::F16, true);
     recipe.optimize_ane = settings.optimize_ane.unwrap_or(true);
     let mut plan = Plan::new(recipe, usage);
     if plan.recipe.precision == Precision::F32 {
@@ -27,7 +27,7 @@ pub(crate) fn emitter(settings: &Settings) -> CoreMl {
 }
 
 pub(crate) fn options() -> Vec<TargetOption> {
-    vec![TargetOption::built_in("optimize-ane"), TargetOption::built_in("compiled-only"), POOL_SILENCE]
+    vec![TargetOption::built_in("optimize-ane"), TargetOption::built_in("compiled-only")]
 }
 
 /// The scripts' decoder. It has no cache and no position, so it scores only what follows the first token.
@@ -53,6 +53,12 @@ impl Target for CoreMlWhisperCpp {
         "whisper.cpp"
     }
 
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("whisper.cpp");
+contract.static_shapes = true;
+        contract
+    }
+
     fn quantizations(&self) -> &[&str] {
         QUANTIZATIONS
     }
@@ -62,11 +68,6 @@ impl Target for CoreMlWhisperCpp {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        if settings.pool_silence {
-            return Err(whisper_cpp::cannot_pool(
-                "Core ML's static shapes allow no other. Leave --pool-silence out, or use --for whisperkit",
-            ));
-        }
         let (name, model) = (&settings.name, whisper_cpp::model_stem(settings));
         let bundle = |half| format!("{}-{half}", whisper_cpp::without_quantization(&model));
         let usage = format!(
@@ -74,7 +75,7 @@ impl Target for CoreMlWhisperCpp {
             bundle("encoder"),
             whisper_cpp::command(checkpoint, settings, &model)
         );
-        let mut plan = new_plan(settings, &usage);
+        let mut plan = new_plan(self.contract(), settings, &usage);
         plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
         // whisper.cpp copies the output's bytes without looking at their type or layout.
         let encoder = Graph::encoder(checkpoint, &format!("coreml-encoder-{name}"), ["logmel_data", "output"], 1)?;
@@ -99,6 +100,13 @@ impl Target for CoreMlWhisperCoreMl {
         "whisper.coreml"
     }
 
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("whisper.coreml");
+(contract.window, contract.static_shapes) = (Window::ThirtySeconds, true);
+        contract
+    }
+
+
     fn quantizations(&self) -> &[&str] {
         QUANTIZATIONS
     }
@@ -108,16 +116,9 @@ impl Target for CoreMlWhisperCoreMl {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        if settings.audio_ctx.is_some() || settings.pool_silence {
-            return Err(Error::Refused(
-                "whisper.coreml's signature has a fixed 30-second window, so it cannot use --audio-ctx, \
-                 and --pool-silence would lose speech silently. Use --for whisperkit, or for --audio-ctx alone --for whisper.cpp"
-                    .into(),
-            ));
-        }
         let usage =
             "Add the .mlpackage files to an Xcode project, or open the .mlmodelc ones with MLModel(contentsOf:).";
-        let mut plan = new_plan(settings, usage);
+        let mut plan = new_plan(self.contract(), settings, usage);
         let ports = [("logmel_data", Layout::Rows), ("output", Layout::ChannelsFirst)];
         plan.add(emitter(settings), [Graph::encoder_with(checkpoint, "encoderANE", ports, DType::F32, 1)?]);
         if !settings.encoder_only {

@@ -1,30 +1,18 @@
 //! CTranslate2's folder, as faster-whisper loads it.
-//!
-//! `model.bin` has a version, a name and a revision; the variables, each a name, a shape, a type, a size and the data;
-//! and then the aliases. Each list starts with its length.
 
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
 use wgc_api::emit::Contents;
 use wgc_api::ir::{Compressed, Constant, DType, Scheme};
-use wgc_api::whisper::{Stack, Token, Vocabulary, ctranslate2_variables};
-use wgc_api::{Checkpoint, Mode, Plan, Result, Settings, Target};
+use wgc_api::whisper::{Part, Stack, Token, Vocabulary};
+use wgc_api::{Arithmetic, Checkpoint, Contract, Mode, Plan, Recipe, Result, Settings, SideFiles, Target, Window};
+use wgc_codecs::ctranslate2::{self as codec, Config, Header, Record, element};
 
 use crate::quoted_folder;
-use crate::side_files::SideFiles;
 use crate::weights_only::{self, cannot_express};
 
 const FORMAT: &str = "CTranslate2";
-const VERSION: u32 = 6;
-const REVISION: u32 = 3;
-/// The numbers of the element types.
-const F32: u8 = 0;
-const I8: u8 = 1;
-const I16: u8 = 2;
-const F16: u8 = 4;
-/// The number of the activation.
-const GELU: u8 = 3;
 
 /// `-o ctranslate2`
 pub struct CTranslate2FasterWhisper;
@@ -36,6 +24,12 @@ impl Target for CTranslate2FasterWhisper {
 
     fn consumer(&self) -> &str {
         "faster-whisper"
+    }
+
+    fn contract(&self) -> Contract {
+        let mut contract = weights_only::contract("faster-whisper", true);
+(contract.window, contract.arithmetic, contract.word_times) = (Window::ThirtySeconds, Arithmetic::F32, true);
+        contract
     }
 
     fn quantizations(&self) -> &[&str] {
@@ -53,36 +47,32 @@ impl Target for CTranslate2FasterWhisper {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let (decoder, recipe) = (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(settings));
+        let (decoder, recipe) = (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(self.contract(), settings));
         let usage = format!(
             "In Python:\n  faster_whisper.WhisperModel({}{}).transcribe(audio{})",
             quoted_folder(settings),
-            if recipe.quantization.is_some() { ", compute_type=\"int8\"" } else { "" },
+            if recipe.mode.is_some() { ", compute_type=\"int8\"" } else { "" },
             weights_only::keyword_arguments(checkpoint.prompt())
         );
         let mut plan = Plan::new(recipe, &usage);
-        plan.warnings.extend(weights_only::check_window("faster-whisper", checkpoint, settings)?);
         let vocabulary = checkpoint.vocabulary()?;
         plan.warnings.extend(check_vocabulary(vocabulary)?);
-        add_weights(checkpoint, &decoder, &mut plan)?;
+        plan.files.add("model.bin", model_file(checkpoint, &decoder, &plan.recipe)?);
 
-        let side_files = SideFiles::new(checkpoint, &mut plan)?;
+        let side_files = SideFiles::new(checkpoint)?;
         // CTranslate2 reads no generation config, but it keeps the prompt for a later compile.
-        side_files.copy(&["generation_config.json", "preprocessor_config.json", "tokenizer.json"], &mut plan);
-        let generation = side_files.json("generation_config.json")?;
-        plan.files
-            .add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
-        let list = |key: &str| generation[key].as_array().cloned().unwrap_or_default();
-        let config = [
-            ("alignment_heads", list("alignment_heads")),
-            ("lang_ids", vocabulary.special().languages.iter().map(|(_, id)| json!(id)).collect()),
-            ("suppress_ids", list("suppress_tokens")),
-            ("suppress_ids_begin", list("begin_suppress_tokens")),
-        ];
-        weights_only::add_recording(&mut plan, move |mut keys, files| {
-            keys.extend(config.clone().map(|(key, list)| (key.into(), list.into())));
-            files.add("config.json", format!("{:#}\n", Value::Object(keys)));
+        plan.add_some_side_files(&side_files, &["generation_config.json", "preprocessor_config.json", "tokenizer.json"]);
+        plan.files.add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
+        let generation = side_files.json("generation_config.json");
+        let ids = |key: &str| Some(serde_json::from_value(generation[key].clone()).unwrap_or_default());
+        let mut config = json!(Config {
+            alignment_heads: Some(side_files.alignment_heads().into()),
+            lang_ids: vocabulary.special().languages.iter().map(|&(_, id)| id).collect(),
+            suppress_ids: ids("suppress_tokens"),
+            suppress_ids_begin: ids("begin_suppress_tokens"),
         });
+        plan.recipe.metadata().into_iter().for_each(|(key, value)| config[key] = value.into());
+        plan.files.add("config.json", format!("{config:#}\n"));
         Ok(plan)
     }
 }
@@ -107,44 +97,45 @@ fn check_vocabulary(vocabulary: &Vocabulary) -> Result<Option<String>> {
     }))
 }
 
-fn add_weights(checkpoint: &Checkpoint, decoder: &Stack, plan: &mut Plan) -> Result<()> {
-    let (sizes, floats) = (checkpoint.dimensions(), plan.recipe.precision.dtype());
-    let scheme = plan.recipe.mode().and_then(|mode| mode.scheme);
+fn model_file(checkpoint: &Checkpoint, decoder: &Stack, recipe: &Recipe) -> Result<Contents> {
+    let (sizes, [encoder_heads, decoder_heads]) = (checkpoint.dimensions(), codec::HEAD_COUNTS);
     let mut variables = vec![
-        Variable::scalar("encoder/num_heads", I16, &(sizes.encoder.heads as u16).to_le_bytes()),
-        Variable::scalar("decoder/num_heads", I16, &(decoder.heads as u16).to_le_bytes()),
-        Variable::scalar("decoder/activation", I8, &[GELU]),
-        Variable::scalar("decoder/pre_norm", I8, &[1]),
-        Variable::scalar("decoder/scale_embeddings", I8, &[0]),
+        Variable::scalar(encoder_heads, element::I16, &(sizes.encoder.heads as u16).to_le_bytes()),
+        Variable::scalar(decoder_heads, element::I16, &(decoder.heads as u16).to_le_bytes()),
+        Variable::scalar("decoder/activation", element::I8, &[codec::GELU]),
+        Variable::scalar("decoder/pre_norm", element::I8, &[1]),
+        Variable::scalar("decoder/scale_embeddings", element::I8, &[0]),
     ];
-    let (mut aliases, mut stored) = (Vec::new(), HashMap::new());
-    let no_bias = Constant::literal(DType::F32, &[sizes.width], vec![0.0; sizes.width])?;
-    for (name, parts) in ctranslate2_variables(sizes.encoder.layers, decoder.layers) {
-        if parts == ["proj_out.weight"] && checkpoint.untied_output().is_none() {
-            aliases.push([name, "decoder/embeddings/weight".into()]);
+    let ids: HashMap<_, _> = checkpoint.weights_by_id().map(|(id, _)| (id.to_string(), id)).collect();
+    let (mut aliases, no_bias) = (Vec::new(), Constant::literal(DType::F32, &[sizes.width], vec![0.0; sizes.width])?);
+    for (name, parts) in codec::variables(sizes.encoder.layers, decoder.layers) {
+        if name == codec::PROJECTION && checkpoint.output_id().part == Part::TokenEmbedding {
+            aliases.push([name, codec::EMBEDDING.into()]);
             continue;
         }
-        let weights = parts.iter().map(|part| checkpoint.weight(part).unwrap_or(&no_bias));
-        // The runtime computes in the type of whichever matrix it sees last, so all must have the same.
-        let values: Vec<Constant> = match scheme.filter(|_| name.ends_with("weight")) {
-            Some(scheme) => {
-                let each = weights.map(|weight| Compressed::new(weight, scheme)).collect::<Result<Vec<_>, _>>()?;
+        let parts = parts.iter().map(|part| ids.get(part).copied());
+        let compressed = parts.clone().flatten().map(|id| recipe.weights.compress(id, &checkpoint[id]));
+        match compressed.collect::<Result<Option<Vec<_>>, _>>()? {
+            Some(each) => {
                 let divisors = each.iter().map(Compressed::scales).map(|column| column.reshape(&[column.row_count()]));
-                variables.push(Variable::stacked(&name, each.iter().map(Compressed::codes).collect()));
-                variables.push(Variable::stacked(&format!("{name}_scale"), divisors.collect::<Result<_, _>>()?));
-                each.iter().map(Compressed::values).collect()
+                variables.push(Variable::stacked(name.clone(), each.iter().map(Compressed::codes).collect()));
+                variables.push(Variable::stacked(name + codec::SCALE_SUFFIX, divisors.collect::<Result<_, _>>()?));
             }
             None => {
-                let each: Vec<_> = weights.map(|weight| weight.cast(floats)).collect();
-                variables.push(Variable::stacked(&name, each.clone()));
-                each.iter().map(|weight| weight.cast(DType::F32)).collect()
+                let weights = parts.map(|id| id.map_or(&no_bias, |id| &checkpoint[id]).cast(recipe.precision.dtype()));
+                variables.push(Variable::stacked(name, weights.collect()));
             }
-        };
-        stored.extend(parts.into_iter().zip(values));
+        }
     }
-    plan.files.add("model.bin", model_file(&variables, &aliases));
-    plan.stored_model = Some(checkpoint.map_weights(|name, _| stored[name].clone())?);
-    Ok(())
+
+    let mut file = Contents::from([Header::whisper().to_bytes(), codec::number(variables.len())].concat());
+    for Variable(record, parts) in &variables {
+        file.push_bytes(record);
+        parts.iter().for_each(|part| _ = file.push_constant(part));
+    }
+    file.push_bytes(&codec::number(aliases.len()));
+    aliases.as_flattened().iter().for_each(|name| file.push_bytes(&codec::string(name)));
+    Ok(file)
 }
 
 /// A record, which ends with its data if that is one number, and the constants whose rows follow it otherwise.
@@ -152,48 +143,17 @@ struct Variable(Vec<u8>, Vec<Constant>);
 
 impl Variable {
     fn scalar(name: &str, element: u8, data: &[u8]) -> Self {
-        Self([&record(name, &[], element, data.len()), data].concat(), Vec::new())
+        let record = Record { name: name.into(), shape: Vec::new(), element, byte_len: data.len() };
+        Self([&record.to_bytes(), data].concat(), Vec::new())
     }
 
-    fn stacked(name: &str, parts: Vec<Constant>) -> Self {
+    fn stacked(name: String, parts: Vec<Constant>) -> Self {
         let shape = [&[parts.iter().map(Constant::row_count).sum()], &parts[0].shape()[1..]].concat();
         let element = match parts[0].dtype() {
-            DType::I8 => I8,
-            DType::F16 => F16,
-            _ => F32,
+            DType::I8 => element::I8,
+            DType::F16 => element::F16,
+            _ => element::F32,
         };
-        Self(record(name, &shape, element, parts.iter().map(Constant::byte_len).sum()), parts)
+        Self(Record { name, shape, element, byte_len: parts.iter().map(Constant::byte_len).sum() }.to_bytes(), parts)
     }
-}
-
-fn number(number: usize) -> Vec<u8> {
-    (number as u32).to_le_bytes().into()
-}
-
-fn string(text: &str) -> Vec<u8> {
-    [&(text.len() as u16 + 1).to_le_bytes(), text.as_bytes(), &[0]].concat()
-}
-
-fn record(name: &str, shape: &[usize], element: u8, size: usize) -> Vec<u8> {
-    [
-        string(name),
-        vec![shape.len() as u8],
-        shape.iter().copied().flat_map(number).collect(),
-        vec![element],
-        number(size),
-    ]
-    .concat()
-}
-
-fn model_file(variables: &[Variable], aliases: &[[String; 2]]) -> Contents {
-    let header =
-        [VERSION.to_le_bytes().into(), string("WhisperSpec"), REVISION.to_le_bytes().into(), number(variables.len())];
-    let mut file = Contents::from(header.concat());
-    for Variable(record, parts) in variables {
-        file.push_bytes(record);
-        parts.iter().for_each(|part| _ = file.push_constant(part));
-    }
-    file.push_bytes(&number(aliases.len()));
-    aliases.as_flattened().iter().for_each(|name| file.push_bytes(&string(name)));
-    file
 }

@@ -3,9 +3,9 @@
 use wgc_api::emit::{BytePairTokenizer, Files, OpenVino};
 use wgc_api::ir::{DType, Dim, Layout, shape};
 use wgc_api::whisper::{Decoding, Prompt, Task, Token, Vocabulary};
-use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
+use wgc_api::{Arithmetic, Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption, Window};
 
-use crate::{POOL_SILENCE, openvino, quoted_folder, require_whole_seconds};
+use crate::{POOL_SILENCE, openvino, quoted_folder};
 
 /// `-o openvino --for genai`
 pub struct OpenVinoGenAi;
@@ -17,6 +17,12 @@ impl Target for OpenVinoGenAi {
 
     fn consumer(&self) -> &str {
         "genai"
+    }
+
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("OpenVINO GenAI");
+(contract.window, contract.arithmetic, contract.word_times) = (Window::WholeSeconds, Arithmetic::F32, true);
+        contract
     }
 
     fn quantizations(&self) -> &[&str] {
@@ -32,10 +38,9 @@ impl Target for OpenVinoGenAi {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        require_whole_seconds("OpenVINO GenAI", settings)?;
-        let mut plan = Plan::new(openvino::recipe(settings), &usage(checkpoint.prompt(), settings));
+        let mut plan = Plan::new(openvino::recipe(self.contract(), settings), &usage(checkpoint.prompt(), settings));
         // With the second, the pipeline takes the decoder for one without state.
-        plan.rivals = ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
+        plan.stale_files = ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
         // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
         let ports = ["input_features", "last_hidden_state"];
         plan.add(

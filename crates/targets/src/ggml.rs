@@ -1,11 +1,11 @@
 //! whisper.cpp's own model file. It holds weights and no graph, so it comes straight from the checkpoint.
 
-use std::collections::BTreeMap;
-
-use wgc_api::emit::{Ggml, GgmlStorage};
-use wgc_api::ir::{Constant, Scheme};
-use wgc_api::whisper::{Vocabulary, mel_filters, openai_name};
-use wgc_api::{Checkpoint, Plan, Precision, Result, Settings, Target};
+use wgc_api::emit::Contents;
+use wgc_api::ir::{Constant, DType, Scheme};
+use wgc_api::whisper::{Part, Stack, Vocabulary, WeightId};
+use wgc_api::{Arithmetic, Checkpoint, Contract, Plan, Precision, Recipe, Result, Settings, Target};
+use wgc_codecs::ggml::{Header, Record, Sizes, TensorType};
+use wgc_codecs::openai;
 
 use crate::{weights_only, whisper_cpp, whisperkit};
 
@@ -25,54 +25,54 @@ impl Target for GgmlWhisperCpp {
         "whisper.cpp"
     }
 
+    fn contract(&self) -> Contract {
+        let mut contract = weights_only::contract("whisper.cpp", false);
+(contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
+        contract
+    }
+
     fn quantizations(&self) -> &[&str] {
         &["q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "q6_k", "q5_k", "q4_k", "q3_k", "q2_k"]
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let recipe = weights_only::recipe(settings);
-        let floats = if recipe.precision == Precision::F32 { GgmlStorage::F32 } else { GgmlStorage::F16 };
-        let matrices = recipe.mode().and_then(|mode| mode.scheme).map_or(floats, GgmlStorage::Blocks);
-        let mut file = start_file(checkpoint, matrices)?;
-        let appended = checkpoint.weights().map(|(name, weight)| {
-            let (storage, shape) = stored_form(name, weight, matrices);
-            let norm = weights_only::norm_before(checkpoint, name);
-            Ok((name, file.append_after_norm(&openai_name(name), &shape, weight, storage, norm)?))
-        });
-        let appended: BTreeMap<&str, Constant> = appended.collect::<Result<_>>()?;
-        let stored = checkpoint.map_weights(|name, _| appended[name].clone())?;
-
-        let suffix = recipe.quantization.as_ref().map_or(String::new(), |mode| format!("-{mode}"));
-        let stem = settings.ggml_stem.clone().unwrap_or_else(|| format!("ggml-{}{suffix}", settings.name));
+        let recipe = weights_only::recipe(self.contract(), settings);
+        check_model(checkpoint, &recipe)?;
+        let mut file = Contents::from(header(checkpoint, &recipe)?.to_bytes());
+        for (id, weight) in checkpoint.weights_by_id() {
+            let (record, data) = tensor(id, weight, &recipe)?;
+            file.push_bytes(&record.to_bytes());
+            file.push_constant(&data);
+        }
+        let stem = match recipe.mode {
+            // A name that came from a quantized file loses its old ending.
+            Some(mode) => format!("ggml-{}-{}", whisper_cpp::without_quantization(&settings.name), mode.name),
+            None => format!("ggml-{}", settings.name),
+        };
         let command = whisper_cpp::command(checkpoint, settings, &stem);
         let mut plan = Plan::new(recipe, &format!("Run it with whisper.cpp:\n  {command}"));
         plan.files.add(&format!("{stem}.bin"), file);
-        plan.stored_model = Some(stored);
         // whisper.cpp loads any encoder of the right name, whatever weights it came from.
-        plan.rivals = vec![
-            format!("{}-encoder.mlmodelc", whisper_cpp::without_quantization(&stem)),
-            format!("{stem}-encoder-openvino.xml"),
-        ];
-        plan.warnings = warnings(checkpoint, matrices)?;
-        // A name that came from a quantized file loses its old ending.
-        let name = if suffix.is_empty() { &settings.name } else { whisper_cpp::without_quantization(&settings.name) };
-        plan.ggml_stem = Some(format!("ggml-{name}{suffix}"));
+        let encoders =
+            [format!("{}-encoder.mlmodelc", whisper_cpp::without_quantization(&stem)), format!("{stem}-encoder-openvino.xml")];
+        plan.stale_files = encoders.iter().map(|name| globset::escape(name)).collect();
+        plan.warnings = warnings(checkpoint, &plan.recipe)?;
+        plan.model_stem = Some(stem);
         Ok(plan)
     }
 }
 
-/// The header, unless the model is one that whisper.cpp would fail to load or would misread.
-fn start_file(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Ggml> {
+/// Refuses a model that whisper.cpp would fail to load or would misread.
+fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
     let refuse = |why: &str, remedy: &str| Err(weights_only::cannot_express("ggml", why, remedy));
     let elsewhere = || match whisperkit::check(checkpoint) {
         Ok(()) => "Compile it with -o onnx, -o openvino --for genai or -o coreml --for whisperkit",
         Err(_) => "Compile it with -o onnx, or -o openvino --for genai",
     };
     let dimensions = checkpoint.dimensions();
-    let (width, encoder) = (dimensions.width, dimensions.encoder);
-    let decoder = weights_only::decoder("ggml", checkpoint)?;
+    let width = dimensions.width;
     weights_only::require_usual_layers("ggml", checkpoint, elsewhere)?;
-    if let GgmlStorage::Blocks(scheme) = matrices
+    if let Some(scheme) = recipe.mode.and_then(|mode| mode.scheme)
         && !width.is_multiple_of(scheme.block_len())
     {
         let nearest = match scheme {
@@ -86,8 +86,7 @@ fn start_file(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Ggml> {
         };
         return refuse(&format!("rows of {width} are not whole {scheme} blocks of {}", scheme.block_len()), &remedy);
     }
-    let vocabulary = checkpoint.vocabulary()?;
-    if !has_usual_ids(vocabulary) {
+    if !has_usual_ids(checkpoint.vocabulary()?) {
         let why = format!(
             "tokens were added or pruned, and whisper.cpp would take the special ones for others, \
              since it goes by the vocabulary's size ({}) alone",
@@ -95,20 +94,40 @@ fn start_file(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Ggml> {
         );
         return refuse(&why, elsewhere());
     }
-    let sizes = [
-        dimensions.vocabulary,
-        encoder.positions,
-        width,
-        encoder.heads,
-        encoder.layers,
-        decoder.positions,
-        width,
-        decoder.heads,
-        decoder.layers,
-        dimensions.mels,
-    ];
-    let text_tokens = vocabulary.tokens()[..vocabulary.special().end_of_text].iter().map(|token| token.bytes.clone());
-    Ok(Ggml::new(sizes, matrices, &mel_filters(dimensions.mels), text_tokens.collect())?)
+    Ok(())
+}
+
+fn header(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Header> {
+    let (dimensions, vocabulary) = (checkpoint.dimensions(), checkpoint.vocabulary()?);
+    let sizes = |stack: Stack| {
+        let [positions, width, heads, layers] = [stack.positions, dimensions.width, stack.heads, stack.layers].map(|size| size as u32);
+        Sizes { positions, width, heads, layers }
+    };
+    let text_tokens = &vocabulary.tokens()[..vocabulary.special().end_of_text];
+    Ok(Header {
+        vocabulary: dimensions.vocabulary as u32,
+        encoder: sizes(dimensions.encoder),
+        decoder: sizes(weights_only::decoder("ggml", checkpoint)?),
+        mels: dimensions.mels as u32,
+        matrices: recipe.mode.and_then(|mode| mode.scheme?.ggml_type()).unwrap_or(float_type(recipe.precision.dtype())),
+        filters: checkpoint.mel_filters().to_vec()?,
+        tokens: text_tokens.iter().map(|token| token.bytes.clone()).collect(),
+    })
+}
+
+/// A weight in the type and the shape that whisper.cpp expects.
+fn tensor(id: WeightId, weight: &Constant, recipe: &Recipe) -> Result<(Record, Constant)> {
+    let stays_f32 = weight.shape().len() == 1 || id.part == Part::Positions;
+    let floats = weight.cast(if stays_f32 { DType::F32 } else { recipe.precision.dtype() });
+    let blocks = recipe.weights.compress(id, weight)?.and_then(|compressed| compressed.blocks());
+    let tensor_type = recipe.weights.scheme(id).and_then(Scheme::ggml_type).unwrap_or(float_type(floats.dtype()));
+    let is_column = id.is_bias && matches!(id.part, Part::Conv1 | Part::Conv2);
+    let shape = weight.shape().iter().copied().chain(is_column.then_some(1)).collect();
+    Ok((Record { name: openai::name(&id.to_string()), shape, tensor_type }, blocks.unwrap_or(floats)))
+}
+
+fn float_type(dtype: DType) -> TensorType {
+    if dtype == DType::F16 { TensorType::F16 } else { TensorType::F32 }
 }
 
 /// Whether the special tokens are where whisper.cpp computes them to be. Those after the languages move with the size.
@@ -119,11 +138,11 @@ fn has_usual_ids(vocabulary: &Vocabulary) -> bool {
         && (special.transcribe, special.no_timestamps) == (Some(50_358 + extra), Some(50_362 + extra))
 }
 
-fn warnings(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Vec<String>> {
+fn warnings(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Vec<String>> {
     let dimensions = checkpoint.dimensions();
     let mut warnings = Vec::from_iter(checkpoint.vocabulary()?.warning());
     warnings.extend(whisper_cpp::lost_speech(checkpoint));
-    if matrices == GgmlStorage::F32 {
+    if recipe.precision == Precision::F32 {
         let remedy = "Use this file with a Core ML or OpenVINO encoder, or leave --precision out";
         warnings.push(format!("whisper.cpp's CPU back end aborts on the convolutions of an f32 file. {remedy}"));
     }
@@ -134,14 +153,4 @@ fn warnings(checkpoint: &Checkpoint, matrices: GgmlStorage) -> Result<Vec<String
         );
     }
     Ok(warnings)
-}
-
-/// The type and the shape that whisper.cpp expects for a weight.
-fn stored_form(name: &str, weight: &Constant, matrices: GgmlStorage) -> (GgmlStorage, Vec<usize>) {
-    match *weight.shape() {
-        [channels] if name.starts_with("encoder.conv") => (GgmlStorage::F32, vec![channels, 1]),
-        [_, _] if !name.contains("embed_positions") => (matrices, weight.shape().into()),
-        [_, _, _] if matrices != GgmlStorage::F32 => (GgmlStorage::F16, weight.shape().into()),
-        _ => (GgmlStorage::F32, weight.shape().into()),
-    }
 }

@@ -1,4 +1,4 @@
-//! The targets that wgc ships. This crate sees only what a plug-in sees.
+//! The targets that wgc ships. Of the compiler, this crate sees only what a plug-in sees.
 
 mod coreml;
 mod ctranslate2;
@@ -6,17 +6,17 @@ mod genai;
 mod ggml;
 mod migraphx;
 mod mlx;
+mod onnx;
 mod openvino;
 mod optimum;
 mod portable;
 mod sherpa_onnx;
-mod side_files;
 mod transformers_js;
 mod weights_only;
 mod whisper_cpp;
 mod whisperkit;
 
-use wgc_api::{Checkpoint, Error, Result, Settings, Target, TargetOption};
+use wgc_api::{Checkpoint, Settings, Target, TargetOption};
 
 pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
 pub use ctranslate2::CTranslate2FasterWhisper;
@@ -49,30 +49,6 @@ pub fn all() -> Vec<Box<dyn Target>> {
         Box::new(CTranslate2FasterWhisper),
         Box::new(MlxWhisper),
     ]
-}
-
-/// Hugging Face's feature extractor counts its window in whole seconds.
-fn require_whole_seconds(consumer: &str, settings: &Settings) -> Result<()> {
-    const POSITIONS_PER_SECOND: usize = 50;
-    match settings.audio_ctx {
-        Some(positions) if positions % POSITIONS_PER_SECOND != 0 => Err(Error::Refused(format!(
-            "{consumer} counts its window in whole seconds, so --audio-ctx must be a multiple of {POSITIONS_PER_SECOND}, \
-             such as {}",
-            positions.next_multiple_of(POSITIONS_PER_SECOND)
-        ))),
-        _ => Ok(()),
-    }
-}
-
-/// With static shapes, the place of the padding must be known beforehand.
-fn require_known_padding(runtime: &str, settings: &Settings) -> Result<()> {
-    if settings.pool_silence && settings.audio_ctx.is_none() {
-        return Err(Error::Refused(format!(
-            "{runtime} needs static shapes, so --pool-silence must be told how long the speech can be. \
-             Give a window shorter than the model's own: --audio-ctx 500 is for 10 seconds"
-        )));
-    }
-    Ok(())
 }
 
 /// The output folder as a string of Python or JavaScript. A bare name could be taken for one on the Hub.

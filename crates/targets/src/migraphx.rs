@@ -4,9 +4,9 @@ use wgc_api::emit::Onnx;
 use wgc_api::ir::{Binary, Cache, CachePart, DType, Layout, Mask, Op, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::{Decoding, Prompt};
-use wgc_api::{Checkpoint, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
+use wgc_api::{Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{POOL_SILENCE, optimum, require_known_padding, text_positions};
+use crate::{POOL_SILENCE, onnx, text_positions};
 
 const AUDIO: &str = "encoder_hidden_states";
 const ASR_PY: &str =
@@ -29,6 +29,10 @@ macro_rules! target {
                 $consumer
             }
 
+            fn contract(&self) -> Contract {
+                contract()
+            }
+
             fn quantizations(&self) -> &[&str] {
                 &["int8", "int4"]
             }
@@ -47,12 +51,17 @@ macro_rules! target {
 target!(MiGraphXWhisperMgx, "whisper-mgx", "decoder_", "");
 target!(MiGraphXAmdExample, "amd-example", "", ASR_PY);
 
+fn contract() -> Contract {
+    let mut contract = Contract::new("MIGraphX");
+    contract.static_shapes = true;
+    contract
+}
+
 fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str, advice: &str) -> Result<Plan> {
-    require_known_padding("MIGraphX", settings)?;
     let usage = "Keep the files together. Shapes are static, so each model loads as it is:\n  \
                  model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
                  cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";
-    let mut plan = Plan::new(optimum::recipe(settings), usage);
+    let mut plan = Plan::new(onnx::recipe(contract(), settings), usage);
     plan.usage += advice;
     if settings.quantization.as_deref() == Some("int4") {
         plan.usage += "\nFor int4, use ROCm 6.4 or later.";
@@ -62,11 +71,11 @@ fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str, advice
         && let Ok(vocabulary) = checkpoint.vocabulary()
     {
         let special = vocabulary.special();
-        let ids = special.prompt_for(special.language(prompt.language.as_deref().unwrap_or("en")), prompt.task);
+        let ids = special.prompt(special.language(prompt.language.as_deref().unwrap_or("en")), prompt.task);
         plan.usage += &format!("\nStart each text with the tokens {ids:?}.");
     }
     // Both consumers prefer a cached .mxr to the ONNX file, and an older graph would misread the new weights.
-    plan.rivals = [".mxr", "decoder_model.onnx", "cross_kv.onnx", "decoder_step.onnx"].map(String::from).into();
+    plan.stale_files = ["*.mxr", "decoder_model.onnx", "cross_kv.onnx", "decoder_step.onnx"].map(String::from).into();
     let mut graphs = vec![Graph::encoder(checkpoint, "encoder_model", ["input_features", "last_hidden_state"], 1)?];
     if !settings.encoder_only {
         let dtype = plan.recipe.precision.dtype();

@@ -1,22 +1,19 @@
 //! MLX's folder, as mlx-whisper loads it: safetensors under OpenAI's names, nearly, and the model's sizes.
 
-use std::collections::HashMap;
-
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use wgc_api::emit::Contents;
-use wgc_api::ir::{Compressed, Constant, DType, Scheme};
-use wgc_api::whisper::{SpecialTokens, Vocabulary, mlx_name, sinusoids};
-use wgc_api::{Checkpoint, Mode, Plan, Precision, Result, Settings, Target};
+use wgc_api::ir::{self, Constant, DType, Scheme};
+use wgc_api::whisper::{Half, Part, SpecialTokens, Vocabulary, sinusoids};
+use wgc_api::{Checkpoint, Contract, Mode, Plan, Precision, Recipe, Result, Settings, SideFiles, Target, Window};
+use wgc_codecs::mlx::{self as codec, Config, Dtype, Quantization};
 
 use crate::quoted_folder;
-use crate::side_files::SideFiles;
 use crate::weights_only::{self, cannot_express};
 
 const FORMAT: &str = "MLX";
 const ELSEWHERE: &str = "Compile it with -o ctranslate2, -o onnx, or -o openvino --for genai";
 /// The weights that share a scale, as in MLX's own converter.
 const GROUP: usize = 64;
-const POSITIONS: &str = "encoder.embed_positions.weight";
 /// OpenAI's table is the sinusoids to within f16's rounding, and a trained one is far further.
 const SINUSOID_TOLERANCE: f32 = 1e-3;
 
@@ -30,6 +27,12 @@ impl Target for MlxWhisper {
 
     fn consumer(&self) -> &str {
         "mlx-whisper"
+    }
+
+    fn contract(&self) -> Contract {
+        let mut contract = weights_only::contract("mlx-whisper", false);
+(contract.window, contract.word_times) = (Window::ThirtySeconds, true);
+        contract
     }
 
     fn quantizations(&self) -> &[&str] {
@@ -50,7 +53,7 @@ impl Target for MlxWhisper {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         weights_only::require_usual_layers(FORMAT, checkpoint, || ELSEWHERE)?;
-        let recipe = weights_only::recipe(settings);
+        let recipe = weights_only::recipe(self.contract(), settings);
         let usage = format!(
             "In Python:\n  mlx_whisper.transcribe(audio, path_or_hf_repo={}{}{})",
             quoted_folder(settings),
@@ -58,18 +61,15 @@ impl Target for MlxWhisper {
             weights_only::keyword_arguments(checkpoint.prompt())
         );
         let mut plan = Plan::new(recipe, &usage);
-        plan.warnings.extend(weights_only::check_window("mlx-whisper", checkpoint, settings)?);
         check_vocabulary(checkpoint.vocabulary()?)?;
-        plan.files.add("config.json", format!("{:#}\n", config(checkpoint, &plan)?));
+        plan.files.add("config.json", format!("{:#}\n", json!(config(checkpoint, &plan.recipe)?)));
 
-        let (mut tensors, stored) = weights(checkpoint, &plan)?;
-        plan.stored_model = Some(stored);
-        let heads = SideFiles::new(checkpoint, &mut plan)?.alignment_heads;
+        let (mut tensors, side_files) = (tensors(checkpoint, &plan.recipe)?, SideFiles::new(checkpoint)?);
+        plan.warnings.extend_from_slice(side_files.warnings());
+        let heads = side_files.alignment_heads();
         let pairs = heads.iter().flat_map(|&(layer, head)| [layer as f32, head as f32]);
-        tensors.push(("alignment_heads".into(), Constant::literal(DType::I32, &[heads.len(), 2], pairs)?));
-        weights_only::add_recording(&mut plan, move |metadata, files| {
-            files.add("weights.safetensors", safetensors(&tensors, metadata))
-        });
+        tensors.push((codec::ALIGNMENT_HEADS.into(), Constant::literal(DType::I32, &[heads.len(), 2], pairs)?));
+        plan.files.add("weights.safetensors", safetensors(&tensors, &plan.recipe)?);
         Ok(plan)
     }
 }
@@ -96,85 +96,69 @@ fn check_vocabulary(vocabulary: &Vocabulary) -> Result<()> {
     Err(cannot_express(FORMAT, &format!("{why}, and mlx-whisper knows only OpenAI's own vocabularies"), ELSEWHERE))
 }
 
-/// The loader fails on any other key.
-fn config(checkpoint: &Checkpoint, plan: &Plan) -> Result<Value> {
+fn config(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Config> {
     let (sizes, decoder) = (checkpoint.dimensions(), weights_only::decoder(FORMAT, checkpoint)?);
-    let mut config = json!({"model_type": "whisper", "n_mels": sizes.mels, "n_vocab": sizes.vocabulary});
-    for (half, stack) in [("audio", sizes.encoder), ("text", decoder)] {
-        for (key, size) in
-            [("ctx", stack.positions), ("state", sizes.width), ("head", stack.heads), ("layer", stack.layers)]
-        {
-            config[format!("n_{half}_{key}")] = size.into();
-        }
+    let scheme = recipe.mode.and_then(|mode| mode.scheme);
+    if scheme.is_some() && !sizes.width.is_multiple_of(GROUP) {
+        let why = format!("rows of {} are not whole groups of {GROUP}", sizes.width);
+        return Err(cannot_express(FORMAT, &why, "Leave --quantize out"));
     }
-    if let Some(Scheme::Offset(bits, group)) = plan.recipe.mode().and_then(|mode| mode.scheme) {
-        if !sizes.width.is_multiple_of(group) {
-            let why = format!("rows of {} are not whole groups of {group}", sizes.width);
-            return Err(cannot_express(FORMAT, &why, "Leave --quantize out"));
-        }
-        config["quantization"] = json!({"bits": bits, "group_size": group});
-    }
-    Ok(config)
+    Ok(Config {
+        model_type: Some("whisper".into()),
+        n_audio_ctx: Some(sizes.encoder.positions),
+        n_audio_head: Some(sizes.encoder.heads),
+        n_audio_layer: Some(sizes.encoder.layers),
+        n_audio_state: Some(sizes.width),
+        n_mels: Some(sizes.mels),
+        n_text_ctx: Some(decoder.positions),
+        n_text_head: Some(decoder.heads),
+        n_text_layer: Some(decoder.layers),
+        n_text_state: Some(sizes.width),
+        n_vocab: Some(sizes.vocabulary),
+        quantization: scheme.map(|scheme| Quantization { bits: scheme.bits(), group_size: GROUP }),
+    })
 }
 
-/// The tensors to write, and the model that the runtime makes of them.
-fn weights(checkpoint: &Checkpoint, plan: &Plan) -> Result<(Vec<(String, Constant)>, Checkpoint)> {
-    let (floats, scheme) = (plan.recipe.precision.dtype(), plan.recipe.mode().and_then(|mode| mode.scheme));
-    let (mut tensors, mut stored) = (Vec::new(), HashMap::new());
-    for (name, weight) in checkpoint.weights() {
-        let (theirs, mut values) = (mlx_name(name), weight.cast(floats));
-        match (weight.shape(), scheme.zip(theirs.strip_suffix(".weight"))) {
-            _ if name == POSITIONS
-                && floats == DType::F16
-                && let Some(computed) = as_sinusoids(weight)? =>
-            {
-                values = computed
-            }
-            ([_, _], Some((scheme, layer))) => {
-                let compressed = Compressed::after_norm(weight, scheme, weights_only::norm_before(checkpoint, name))?;
+fn tensors(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Vec<(String, Constant)>> {
+    let (floats, mut tensors) = (recipe.precision.dtype(), Vec::new());
+    for (id, weight) in checkpoint.weights_by_id() {
+        let name = codec::name(&id.to_string());
+        match recipe.weights.compress(id, weight)? {
+            Some(compressed) => {
                 let parts = [compressed.codes(), compressed.scales().cast(floats), compressed.offsets().cast(floats)];
-                tensors.extend(
-                    ["weight", "scales", "biases"].map(|part| format!("{layer}.{part}")).into_iter().zip(parts),
-                );
-                values = compressed.values();
+                tensors.extend(codec::QUANTIZED_PARTS.map(|part| name.replace("weight", part)).into_iter().zip(parts));
             }
-            ([_, _, _], _) => tensors.push((theirs, weight.transpose_each()?.cast(floats))),
-            _ => tensors.push((theirs, values.clone())),
+            None if id == Half::Encoder.weight(Part::Positions) && floats == DType::F16 && is_sinusoids(weight)? => {}
+            None if weight.shape().len() == 3 => tensors.push((name, weight.transpose_each()?.cast(floats))),
+            None => tensors.push((name, weight.cast(floats))),
         }
-        stored.insert(name, values.cast(DType::F32));
     }
-    Ok((tensors, checkpoint.map_weights(|name, _| stored[name].clone())?))
+    Ok(tensors)
 }
 
-/// What the runtime computes in place of the encoder's position table, unless training has changed that.
-fn as_sinusoids(table: &Constant) -> Result<Option<Constant>> {
+/// Whether the encoder's position table is the one that the runtime computes where the file has none.
+fn is_sinusoids(table: &Constant) -> Result<bool> {
     let computed = sinusoids(table.row_count(), table.row_len()).cast(DType::F16);
     for rows in table.blocks() {
         let (ours, theirs) = (table.rows(rows.clone())?.to_vec()?, computed.rows(rows)?.to_vec()?);
         if ours.iter().zip(theirs).any(|(ours, theirs)| (ours - theirs).abs() > SINUSOID_TOLERANCE) {
-            return Ok(None);
+            return Ok(false);
         }
     }
-    Ok(Some(computed))
+    Ok(true)
 }
 
-/// Codes are packed into words, from the low bit.
-fn safetensors(tensors: &[(String, Constant)], metadata: Map<String, Value>) -> Contents {
-    let (mut index, mut end) = (json!({"__metadata__": metadata}), 0);
-    for (name, tensor) in tensors {
-        let (dtype, shape) = match tensor.dtype() {
-            DType::U4 | DType::U8 => {
-                ("U32".into(), vec![tensor.row_count(), tensor.row_len() * tensor.dtype().bits() / 32])
-            }
-            other => (other.to_string().to_uppercase(), tensor.shape().into()),
-        };
-        index[name] = json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + tensor.byte_len()]});
-        end += tensor.byte_len();
-    }
-    let index = index.to_string();
-    let padded = index.len().next_multiple_of(size_of::<u64>());
-    let mut file =
-        Contents::from([&(padded as u64).to_le_bytes(), index.as_bytes(), &vec![b' '; padded - index.len()]].concat());
+fn safetensors(tensors: &[(String, Constant)], recipe: &Recipe) -> Result<Contents> {
+    let describe = |(name, tensor): &(String, Constant)| match tensor.dtype() {
+        DType::U4 | DType::U8 => {
+            (name.clone(), Dtype::U32, vec![tensor.row_count(), tensor.row_len() * tensor.dtype().bits() / 32])
+        }
+        DType::I32 => (name.clone(), Dtype::I32, tensor.shape().into()),
+        DType::F16 => (name.clone(), Dtype::F16, tensor.shape().into()),
+        _ => (name.clone(), Dtype::F32, tensor.shape().into()),
+    };
+    let header = codec::header(tensors.iter().map(describe), &recipe.metadata());
+    let mut file = Contents::from(header.map_err(|error| ir::Error::Malformed(error.to_string()))?);
     tensors.iter().for_each(|(_, tensor)| _ = file.push_constant(tensor));
-    file
+    Ok(file)
 }

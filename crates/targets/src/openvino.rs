@@ -1,17 +1,15 @@
 //! OpenVINO for whisper.cpp, which runs only the encoder there.
 
 use wgc_api::emit::OpenVino;
-use wgc_api::{Checkpoint, Graph, Plan, Precision, Recipe, Result, Settings, Target, TargetOption};
+use wgc_api::{Arithmetic, Checkpoint, Contract, Error, Graph, Plan, Precision, Recipe, Result, Settings, Target, TargetOption};
 
 use crate::{POOL_SILENCE, whisper_cpp};
 
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "w8a8", "int4"];
 
-/// OpenVINO stores f16 and picks the arithmetic for each device itself. Folding would lose exactness and gain no speed.
-pub(crate) fn recipe(settings: &Settings) -> Recipe {
-    let mut recipe = Recipe::new(settings, Precision::F16, false);
-    recipe.computes_in_f32 = true;
-    recipe
+/// OpenVINO stores f16 by default. Folding would lose exactness and gain no speed.
+pub(crate) fn recipe(contract: Contract, settings: &Settings) -> Recipe {
+    Recipe::for_contract(contract, settings, Precision::F16, false)
 }
 
 /// The NPU needs static shapes.
@@ -31,6 +29,12 @@ impl Target for OpenVinoWhisperCpp {
         "whisper.cpp"
     }
 
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("whisper.cpp");
+contract.arithmetic = Arithmetic::F32;
+        contract
+    }
+
     fn quantizations(&self) -> &[&str] {
         QUANTIZATIONS
     }
@@ -41,7 +45,9 @@ impl Target for OpenVinoWhisperCpp {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         if settings.pool_silence && settings.audio_ctx.is_some() {
-            return Err(whisper_cpp::cannot_pool("Leave --audio-ctx out, or use --for genai"));
+            return Err(Error::Refused(
+                "whisper.cpp gives its encoder 30 seconds at a time, so one that pools all but a fixed part of them \
+                 would lose speech silently. Leave --audio-ctx out, or use --for genai".into()));
         }
         let model = whisper_cpp::model_stem(settings);
         let usage = format!(
@@ -50,7 +56,7 @@ impl Target for OpenVinoWhisperCpp {
             devices(settings),
             whisper_cpp::command(checkpoint, settings, &model)
         );
-        let mut plan = Plan::new(recipe(settings), &usage);
+        let mut plan = Plan::new(recipe(self.contract(), settings), &usage);
         if settings.quantization.as_deref() == Some("int4") {
             plan.usage += "\nFor int4, use OpenVINO 2024.2 or later. An older one can give nonsense and no error.";
         }

@@ -1,10 +1,10 @@
 //! ONNX for browsers and phones: small files that stand alone, and only ops that every build of ONNX Runtime runs fast.
 
 use wgc_api::emit::{Emitter, Files, Onnx, Unit};
-use wgc_api::ir::{self, Builder, Encoding, Module, Node, Op, Value, shape};
-use wgc_api::{Graph, Mode, Precision, Recipe, Settings};
+use wgc_api::ir::{self, Encoding, Module, Node, Op};
+use wgc_api::{Contract, Graph, Mode, Precision, Recipe, Settings};
 
-use crate::optimum;
+use crate::onnx;
 
 /// A little under protobuf's limit, to leave room for the graph.
 const MAX_EMBEDDED_BYTES: f64 = 2e9;
@@ -19,8 +19,8 @@ pub(crate) fn mode(name: &str) -> Option<Mode> {
 }
 
 /// With a mode, the matrices that it spares are stored in f16. They are widened once, as the model loads.
-pub(crate) fn recipe(settings: &Settings) -> Recipe {
-    let mut recipe = optimum::recipe(settings);
+pub(crate) fn recipe(contract: Contract, settings: &Settings) -> Recipe {
+    let mut recipe = onnx::recipe(contract, settings);
     if settings.quantization.is_some() {
         (recipe.precision, recipe.computes_in_f32) = (settings.precision.unwrap_or(Precision::F16), true);
     }
@@ -32,21 +32,6 @@ pub(crate) fn recipe(settings: &Settings) -> Recipe {
 pub(crate) fn is_too_large(graph: &Graph, bytes_each: f64) -> bool {
     let weights = graph.module.nodes().iter().filter_map(|node| graph.module.as_constant(node.result()));
     weights.map(|weight| weight.element_count() as f64).sum::<f64>() * bytes_each > MAX_EMBEDDED_BYTES
-}
-
-/// For each layer that has any, the probabilities `[B, H, N, S]` of the heads that the decoder was asked for.
-pub(crate) fn cross_attentions(builder: &mut Builder) -> ir::Result<Vec<Value>> {
-    let attentions =
-        builder.nodes().iter().filter(|node| matches!(node.op, Op::Attention(_)) && node.results.len() > 1);
-    let attentions: Vec<Node> = attentions.cloned().collect();
-    let stack = |node: Node| {
-        builder.set_scope(&node.scope);
-        let [batch, tokens, frames] = builder.dims(node.results[1])?;
-        let heads = node.results[1..].iter().map(|&head| builder.reshape(head, shape![&batch, 1, &tokens, &frames]));
-        let heads = heads.collect::<ir::Result<Vec<_>>>()?;
-        builder.concat(&heads, 1)
-    };
-    attentions.into_iter().map(stack).collect()
 }
 
 /// The ONNX emitter, with more metadata.

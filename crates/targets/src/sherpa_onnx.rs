@@ -7,12 +7,11 @@ use base64::prelude::BASE64_STANDARD;
 use wgc_api::emit::Onnx;
 use wgc_api::ir::{self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Op, Value, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
-use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Vocabulary, silence_beside};
-use wgc_api::{Checkpoint, Graph, Mode, Plan, Precision, Result, Settings, Signal, Signature, Target, TargetOption};
+use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Task, Vocabulary, silence_beside};
+use wgc_api::{Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption, Window};
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::side_files::SideFiles;
-use crate::{POOL_SILENCE, weights_only};
+use crate::{POOL_SILENCE, onnx, weights_only};
 
 /// `-o onnx --for sherpa-onnx`
 pub struct OnnxSherpa;
@@ -24,6 +23,12 @@ impl Target for OnnxSherpa {
 
     fn consumer(&self) -> &str {
         "sherpa-onnx"
+    }
+
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("sherpa-onnx");
+(contract.needs_decoder, contract.window, contract.word_times) = (true, Window::ThirtySeconds, true);
+        contract
     }
 
     fn quantizations(&self) -> &[&str] {
@@ -43,8 +48,8 @@ impl Target for OnnxSherpa {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let (sizes, recipe) = (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(settings));
-        let (suffix, bytes) = match (&recipe.quantization, recipe.precision) {
+        let (sizes, recipe) = (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(self.contract(), settings));
+        let (suffix, bytes) = match (recipe.mode, recipe.precision) {
             (Some(_), _) => (".int8", QUANTIZED_BYTES),
             (None, Precision::F16) => (".fp16", 2.0),
             (None, _) => ("", 4.0),
@@ -63,8 +68,9 @@ impl Target for OnnxSherpa {
             weights_only::keyword_arguments(checkpoint.prompt())
         );
         let mut plan = Plan::new(recipe, &usage);
-        plan.warnings.extend(weights_only::check_window("sherpa-onnx", checkpoint, settings)?);
-        let heads = SideFiles::new(checkpoint, &mut plan)?.alignment_heads;
+        let side_files = SideFiles::new(checkpoint)?;
+let heads = side_files.alignment_heads().to_vec();
+plan.warnings.extend_from_slice(side_files.warnings());
         plan.files.add(&tokens, token_list(checkpoint.vocabulary()?));
 
         let metadata = metadata(checkpoint, &sizes, &heads)?;
@@ -138,9 +144,10 @@ fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, alignment_heads: 
     (run.cache_length, run.alignment_heads) = (Some(sizes.positions.into()), alignment_heads);
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
-    let attentions = portable::cross_attentions(&mut signature)?;
+    let attentions = onnx::cross_attentions(&mut signature)?;
     let attentions = signature.concat(&attentions, 1)?;
-    signature.output("cross_attention_weights", attentions);
+    let every_head = Signal::Alignment((0..run.alignment_heads.len()).collect());
+signature.give("cross_attention_weights", attentions, DType::F32, every_head)?;
 
     let ports = |cache: &Cache| {
         let (cross, layout) = cross_port(cache.part);
@@ -160,7 +167,7 @@ fn metadata(checkpoint: &Checkpoint, decoder: &Stack, heads: &[(usize, usize)]) 
     let (sizes, vocabulary) = (checkpoint.dimensions(), checkpoint.vocabulary()?);
     let special = vocabulary.special();
     let list = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(",");
-    let mut start = special.prompt(special.languages.first().map(|&(_, id)| id));
+    let mut start = special.prompt(special.languages.first().map(|&(_, id)| id), Task::Transcribe);
     start.retain(|&id| Some(id) != special.no_timestamps);
     let lists = [
         ("model_type", "whisper".into()),

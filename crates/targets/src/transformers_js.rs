@@ -3,11 +3,10 @@
 use serde_json::{Map, json};
 use wgc_api::emit::Onnx;
 use wgc_api::whisper::Task;
-use wgc_api::{Checkpoint, Error, Graph, Mode, Plan, Precision, Result, Settings, Target, TargetOption};
+use wgc_api::{Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Target, TargetOption, Window};
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::side_files::SideFiles;
-use crate::{POOL_SILENCE, optimum, quoted_folder};
+use crate::{POOL_SILENCE, onnx, quoted_folder};
 
 const FOLDER: &str = "onnx";
 const ENCODER: &str = "encoder_model";
@@ -35,6 +34,12 @@ impl Target for OnnxTransformersJs {
         "transformers.js"
     }
 
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("transformers.js");
+(contract.window, contract.word_times) = (Window::ThirtySeconds, true);
+        contract
+    }
+
     fn quantizations(&self) -> &[&str] {
         &["int8", "w8a8", "int4"]
     }
@@ -52,11 +57,7 @@ impl Target for OnnxTransformersJs {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        if settings.audio_ctx.is_some() {
-            let reason = "transformers.js moves through audio 30 seconds at a time, so it cannot use --audio-ctx. Use --pool-silence alone";
-            return Err(Error::Refused(reason.into()));
-        }
-        let mut recipe = portable::recipe(settings);
+        let mut recipe = portable::recipe(self.contract(), settings);
         let dtype = match (settings.quantization.as_deref(), settings.precision == Some(Precision::F16)) {
             (None, false) => FP32,
             (None, true) => FP16,
@@ -74,13 +75,15 @@ impl Target for OnnxTransformersJs {
             true => Onnx::new(&format!("{}.onnx_data", stem(half))),
             false => Onnx::embedded(),
         };
-        let encoder = optimum::encoder(checkpoint, &stem(ENCODER))?;
+        let encoder = onnx::encoder(checkpoint, &stem(ENCODER))?;
         plan.add(Portable(emitter(ENCODER, &encoder), Vec::new()), [encoder.clone()]);
         if !settings.encoder_only {
+            let side_files = SideFiles::new(checkpoint)?;
+let heads = Some(side_files.alignment_heads());
             let (first, later) =
-                (optimum::decoder(checkpoint, false, true)?, optimum::decoder(checkpoint, true, true)?);
-            add_side_files(checkpoint, [(ENCODER, &encoder), (DECODER, &first)], &mut plan)?;
-            let merged = emitter(DECODER, &first).only_merged(&stem(DECODER), optimum::SWITCH);
+                (onnx::decoder(checkpoint, false, heads)?, onnx::decoder(checkpoint, true, heads)?);
+            add_side_files(&side_files, [(ENCODER, &encoder), (DECODER, &first)], &mut plan);
+            let merged = emitter(DECODER, &first).only_merged(&stem(DECODER), onnx::SWITCH);
             plan.add(Portable(merged, Vec::new()), [first, later]);
         }
         Ok(plan)
@@ -88,26 +91,23 @@ impl Target for OnnxTransformersJs {
 }
 
 /// The config declares the external data of every `dtype`, so that it stays right as more are added to the folder.
-fn add_side_files(checkpoint: &Checkpoint, halves: [(&str, &Graph); 2], plan: &mut Plan) -> Result<()> {
-    let side_files = SideFiles::new(checkpoint, plan)?;
-    side_files
-        .copy(&["generation_config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"], plan);
+fn add_side_files(side_files: &SideFiles, halves: [(&str, &Graph); 2], plan: &mut Plan) {
+    plan.add_some_side_files(side_files, &SideFiles::NAMES[1..]);
     let mut external = Map::new();
     for Dtype(_, suffix, bytes) in [FP32, FP16, Q8, INT8, Q4, Q4F16] {
         let large = halves.iter().filter(|(_, graph)| portable::is_too_large(graph, bytes));
         external.extend(large.map(|(half, _)| (format!("{half}{suffix}.onnx"), 1.into())));
     }
-    let mut config = side_files.json("config.json")?;
+    let mut config = side_files.json("config.json");
     config["transformers.js_config"] = json!({"use_external_data_format": external});
     // Word times warn without it.
     config["median_filter_width"] = config["median_filter_width"].as_u64().unwrap_or(7).into();
     plan.files.add("config.json", format!("{config:#}\n"));
-    Ok(())
 }
 
 fn usage(checkpoint: &Checkpoint, Dtype(dtype, ..): &Dtype, settings: &Settings) -> String {
     let folder = quoted_folder(settings);
-    // It detects no language, and takes a multilingual model to hear English.
+    // It detects no language, and takes a multilingual model to get English.
     let (prompt, is_multilingual) =
         (checkpoint.prompt(), checkpoint.vocabulary().is_ok_and(|tokens| tokens.special().multilingual));
     let language = prompt.language.as_deref().or(is_multilingual.then_some("en"));

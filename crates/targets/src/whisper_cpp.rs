@@ -1,14 +1,11 @@
 //! How whisper.cpp finds its files, which all of its targets must agree on.
 
-use wgc_api::whisper::Task;
-use wgc_api::{Checkpoint, Error, Settings};
-
-/// whisper.cpp steps through audio 30 seconds at a time, whatever the model's window.
-const STEP_POSITIONS: usize = 1500;
+use wgc_api::whisper::{FULL_WINDOW, POSITIONS_PER_SECOND, Task};
+use wgc_api::{Checkpoint, Settings};
 
 /// The name of the ggml model without `.bin`. whisper.cpp derives the names of encoders from it.
 pub(crate) fn model_stem(settings: &Settings) -> String {
-    settings.ggml_stem.clone().unwrap_or_else(|| format!("ggml-{}", settings.name))
+    settings.model_stem.clone().unwrap_or_else(|| format!("ggml-{}", settings.name))
 }
 
 /// A name without an ending such as `-q5_1`, by whisper.cpp's own test.
@@ -32,10 +29,10 @@ pub(crate) fn command(checkpoint: &Checkpoint, settings: &Settings, stem: &str) 
 /// The warning that speech is lost, if the window is short.
 pub(crate) fn lost_speech(checkpoint: &Checkpoint) -> Option<String> {
     let positions = checkpoint.dimensions().encoder.positions;
-    let seconds = positions as f64 / 50.0;
-    (positions < STEP_POSITIONS).then(|| {
+    let seconds = positions as f64 / POSITIONS_PER_SECOND as f64;
+    (positions < FULL_WINDOW).then(|| {
         format!(
-            "this model hears {seconds} s at a time, but whisper.cpp can move on by 30 s, and skips the speech \
+            "this model takes {seconds} s at a time, but whisper.cpp can move on by 30 s, and skips the speech \
              in between. Give it recordings of at most {seconds} s"
         )
     })
@@ -50,12 +47,4 @@ pub(crate) fn encoder_warnings(checkpoint: &Checkpoint, settings: &Settings) -> 
         )
     });
     lost_speech(checkpoint).into_iter().chain(mismatch)
-}
-
-/// Why whisper.cpp cannot have an encoder that pools a fixed part of its window.
-pub(crate) fn cannot_pool(remedy: &str) -> Error {
-    Error::Refused(format!(
-        "whisper.cpp gives its encoder 30 seconds at a time, so one that pools all but a fixed part of them \
-         would lose speech silently. {remedy}"
-    ))
 }

@@ -3,9 +3,9 @@
 use wgc_api::ir::{Cache, DType, Layout, Mask, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::{self, Decoding, FRAMES_PER_POSITION, Prompt, Task};
-use wgc_api::{Checkpoint, Error, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
+use wgc_api::{Checkpoint, Contract, Error, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{coreml, require_known_padding, text_positions};
+use crate::{POOL_SILENCE, coreml, text_positions};
 
 const MEL: &str = "melspectrogram_features";
 const AUDIO: &str = "encoder_output_embeds";
@@ -27,12 +27,18 @@ impl Target for CoreMlWhisperKit {
         "whisperkit"
     }
 
+    fn contract(&self) -> Contract {
+        let mut contract = Contract::new("WhisperKit");
+(contract.static_shapes, contract.word_times) = (true, true);
+        contract
+    }
+
     fn quantizations(&self) -> &[&str] {
         coreml::QUANTIZATIONS
     }
 
     fn options(&self) -> Vec<TargetOption> {
-        coreml::options()
+        [coreml::options(), vec![POOL_SILENCE]].concat()
     }
 
     fn hub_library(&self) -> Option<&str> {
@@ -40,15 +46,14 @@ impl Target for CoreMlWhisperKit {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        require_known_padding("Core ML", settings)?;
         if !settings.encoder_only {
             check(checkpoint)?;
         }
-        let mut plan = coreml::new_plan(settings, &usage(checkpoint.prompt()));
+        let mut plan = coreml::new_plan(self.contract(), settings, &usage(checkpoint.prompt()));
         // A prefill model holds the caches of another decoder's prompts.
-        let rivals =
+        let stale =
             ["TextDecoder.mlmodelc", "TextDecoderContextPrefill.mlmodelc", "TextDecoderContextPrefill.mlpackage"];
-        plan.rivals = rivals.map(String::from).into();
+        plan.stale_files = stale.map(String::from).into();
         plan.add_exact(coreml::emitter(settings), vec![spectrogram(checkpoint)?]);
         let ports = [(MEL, Layout::ChannelsFirst), (AUDIO, Layout::ChannelsFirst)];
         plan.add(coreml::emitter(settings), [Graph::encoder_with(checkpoint, "AudioEncoder", ports, DType::F16, 1)?]);
@@ -104,7 +109,7 @@ fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
     let frames = sizes.encoder.positions * FRAMES_PER_POSITION;
     let mut signature = Signature::new("spectrogram", checkpoint, 1);
     let samples = signature.take("audio", DType::F16, shape![sizes.window_samples()], Signal::Samples)?;
-    let features = whisper::spectrogram(&mut signature, samples, sizes.mels)?;
+    let features = whisper::spectrogram(&mut signature, samples, checkpoint.mel_filters())?;
     let features = signature.reshape(features, shape![1, sizes.mels, 1, frames])?;
     signature.give(MEL, features, DType::F16, Signal::Mel)?;
     signature.finish("MelSpectrogram")
@@ -126,8 +131,7 @@ fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>) -> Res
     signature.give("logits", decoded.logits, DType::F16, Signal::Logits)?;
     if let Some(alignment) = decoded.alignment {
         let row = signature.reshape(alignment, shape![1, checkpoint.encoded_positions()])?;
-        let row = signature.cast(row, DType::F16)?;
-        signature.output("alignment_heads_weights", row);
+        signature.give("alignment_heads_weights", row, DType::F16, Signal::Alignment(vec![0]))?;
     }
 
     // All layers share one port for keys and one for values. Cross-attention is computed again at each step.

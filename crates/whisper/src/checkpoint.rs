@@ -1,14 +1,15 @@
 use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Index;
 use std::sync::{Arc, LazyLock};
 
 use wgc_ir::Constant;
 
 use crate::vocabulary::Vocabulary;
-use crate::{Dimensions, Error, HeadCounts, Prompt, Provenance, Task};
+use crate::{Dimensions, Error, Half, HeadCounts, Part, Prompt, Provenance, Task, WeightId, mel};
 
-/// The output matrix of a model that does not share it with the token embedding.
-const UNTIED_OUTPUT: &str = "proj_out.weight";
-const POSITIONS: &str = "encoder.embed_positions.weight";
+const UNTIED_OUTPUT: WeightId = Half::Decoder.weight(Part::Logits);
+const POSITIONS: WeightId = Half::Encoder.weight(Part::Positions);
 
 /// A vocabulary that is loaded at its first use, or the reason why it could not be.
 type LazyVocabulary = LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>;
@@ -20,7 +21,8 @@ type Loaded = Result<Vocabulary, String>;
 #[derive(Clone)]
 pub struct Checkpoint {
     dimensions: Dimensions,
-    weights: BTreeMap<String, Constant>,
+    weights: BTreeMap<String, (WeightId, Constant)>,
+    mel_filters: Constant,
     vocabulary: Arc<LazyVocabulary>,
     provenance: Provenance,
     prompt: Prompt,
@@ -28,16 +30,16 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Checks that `weights` are exactly the tensors of one Whisper model, or of its encoder.
-    #[doc(hidden)]
     pub fn new(mut weights: BTreeMap<String, Constant>, heads: HeadCounts) -> Result<Self, Error> {
         let dimensions = Dimensions::of(&weights, heads)?;
-        let untied = weights.contains_key(UNTIED_OUTPUT) && dimensions.decoder.is_some();
-        let output = untied.then(|| (UNTIED_OUTPUT.into(), vec![dimensions.vocabulary, dimensions.width]));
+        let untied = weights.contains_key(&UNTIED_OUTPUT.to_string()) && dimensions.decoder.is_some();
+        let output = untied.then(|| (UNTIED_OUTPUT, vec![dimensions.vocabulary, dimensions.width]));
         let mut checked = BTreeMap::new();
-        for (name, shape) in dimensions.tensors().chain(output) {
+        for (id, shape) in dimensions.tensors().chain(output) {
+let name = id.to_string();
             let weight = weights.remove(&name).ok_or_else(|| Error::Missing(name.clone()))?;
             check_shape(&name, &weight, &shape)?;
-            checked.insert(name, weight);
+            checked.insert(name, (id, weight));
         }
         match weights.keys().next() {
             Some(extra) => Err(Error::Unsupported(format!(
@@ -47,19 +49,29 @@ impl Checkpoint {
             None => {
                 let vocabulary = defer(dimensions.vocabulary, Vocabulary::standard);
                 let (provenance, prompt) = Default::default();
-                Ok(Self { dimensions, weights: checked, vocabulary, provenance, prompt })
+                Ok(Self { dimensions, weights: checked, mel_filters: mel::filters(dimensions.mels), vocabulary, provenance, prompt })
             }
         }
     }
 
     /// Records where the checkpoint came from.
-    #[doc(hidden)]
     pub fn with_provenance(self, provenance: Provenance) -> Self {
         Self { provenance, ..self }
     }
 
+    /// Replaces Whisper's mel filters, if others are given.
+    pub fn with_mel_filters(self, filters: Option<Constant>) -> Result<Self, Error> {
+        let Some(mel_filters) = filters else { return Ok(self) };
+        check_shape("mel filters", &mel_filters, self.mel_filters.shape())?;
+        Ok(Self { mel_filters, ..self })
+    }
+
+    /// The `[mels, 201]` filters that make its spectrogram.
+    pub fn mel_filters(&self) -> &Constant {
+        &self.mel_filters
+    }
+
     /// Replaces the standard vocabulary. `load` gets the number of tokens, and runs only if they are needed.
-    #[doc(hidden)]
     pub fn with_vocabulary(self, load: impl FnOnce(usize) -> Result<Vocabulary, Error> + Send + 'static) -> Self {
         Self { vocabulary: defer(self.dimensions.vocabulary, load), ..self }
     }
@@ -109,23 +121,33 @@ impl Checkpoint {
 
     /// One weight, by name.
     pub fn weight(&self, name: &str) -> Option<&Constant> {
-        self.weights.get(name)
+        self.weights.get(name).map(|(_, weight)| weight)
     }
 
     /// Every weight, in order of name.
     pub fn weights(&self) -> impl Iterator<Item = (&str, &Constant)> {
-        self.weights.iter().map(|(name, weight)| (name.as_str(), weight))
+        self.weights.iter().map(|(name, (_, weight))| (name.as_str(), weight))
+    }
+
+    /// The same, by id. A checkpoint can also be indexed by one.
+    pub fn weights_by_id(&self) -> impl Iterator<Item = (WeightId, &Constant)> {
+        self.weights.values().map(|(id, weight)| (*id, weight))
+    }
+
+    /// The matrix that gives the logits: its own, or else the token embedding.
+    pub fn output_id(&self) -> WeightId {
+        self.untied_output().map_or(Half::Decoder.weight(Part::TokenEmbedding), |_| UNTIED_OUTPUT)
     }
 
     /// The matrix that gives the logits, if it is not the token embedding.
     pub fn untied_output(&self) -> Option<&Constant> {
-        self.weight(UNTIED_OUTPUT)
+        self.weight(&UNTIED_OUTPUT.to_string())
     }
 
     /// The same model with each weight replaced by an `f32` constant of the same shape.
     pub fn map_weights(&self, mut replace: impl FnMut(&str, &Constant) -> Constant) -> Result<Self, Error> {
         let mut replaced = self.clone();
-        for (name, weight) in &mut replaced.weights {
+        for (name, (_, weight)) in &mut replaced.weights {
             let new = replace(name, weight);
             check_shape(name, &new, weight.shape())?;
             *weight = new;
@@ -136,14 +158,13 @@ impl Checkpoint {
     /// The same model with a window of only the first `positions` encoder positions, if it has that many.
     pub fn with_audio_positions(&self, positions: usize) -> Option<Self> {
         let mut shortened = self.clone();
-        let table = shortened.weights.get_mut(POSITIONS)?;
+        let (_, table) = shortened.weights.get_mut(&POSITIONS.to_string())?;
         *table = table.rows(0..positions).ok()?;
         shortened.dimensions.encoder.positions = positions;
         Some(shortened)
     }
 
     /// The same model with a window of only `positions`, which its encoder pads with silence to the length that it has now.
-    #[doc(hidden)]
     pub fn with_padded_window(&self, positions: usize) -> Option<Self> {
         let mut padded = self.clone();
         padded.dimensions.encoder.positions = positions;
@@ -151,14 +172,27 @@ impl Checkpoint {
     }
 
     /// The same model with the window and the padding of another, if it has that many positions.
-    #[doc(hidden)]
     pub fn with_window_of(&self, other: &Self) -> Option<Self> {
         self.with_audio_positions(other.encoded_positions())?.with_padded_window(other.dimensions.encoder.positions)
     }
 
     /// The length of the encoder's output. It is the window's, unless the encoder pads a short one to pool the silence.
     pub fn encoded_positions(&self) -> usize {
-        self.weights[POSITIONS].row_count()
+        self[POSITIONS].row_count()
+    }
+}
+
+impl Index<WeightId> for Checkpoint {
+    type Output = Constant;
+
+    fn index(&self, id: WeightId) -> &Constant {
+        &self.weights[&id.to_string()].1
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint").field("dimensions", &self.dimensions).finish_non_exhaustive()
     }
 }
 

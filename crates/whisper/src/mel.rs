@@ -1,4 +1,4 @@
-//! The log-mel spectrogram that Whisper listens to.
+//! The log-mel spectrogram that Whisper takes as input.
 
 use std::f64::consts::TAU;
 
@@ -16,6 +16,10 @@ pub const WINDOW: usize = 400;
 pub const FREQUENCIES: usize = WINDOW / 2 + 1;
 /// Frames for each position of the encoder.
 pub const FRAMES_PER_POSITION: usize = 2;
+/// Positions of the encoder in a second.
+pub const POSITIONS_PER_SECOND: usize = SAMPLE_RATE / HOP / FRAMES_PER_POSITION;
+/// Positions in the window of OpenAI's models, which is 30 seconds.
+pub const FULL_WINDOW: usize = 30 * POSITIONS_PER_SECOND;
 
 /// The `[mels, FREQUENCIES]` triangular filters, on Slaney's scale and of equal area.
 pub fn filters(mels: usize) -> Constant {
@@ -33,10 +37,10 @@ pub fn filters(mels: usize) -> Constant {
     })
 }
 
-/// Turns `f32` samples `[N]` into `[1, mels, N / HOP]`.
+/// Turns `f32` samples `[N]` into `[1, mels, N / HOP]`, with a model's [`filters`].
 ///
 /// Keep it in f32: its floor of 1e-10 is zero in f16, which ruins quiet audio.
-pub fn spectrogram(builder: &mut Builder, samples: Value, mels: usize) -> Result<Value> {
+pub fn spectrogram(builder: &mut Builder, samples: Value, filters: &Constant) -> Result<Value> {
     builder.set_scope("mel");
     let [length] = builder.dims(samples)?;
     let signal = builder.reshape(samples, shape![1, 1, length])?;
@@ -54,7 +58,7 @@ pub fn spectrogram(builder: &mut Builder, samples: Value, mels: usize) -> Result
     let (real, imaginary) = (squared_component("mel.cosines", f64::cos)?, squared_component("mel.sines", f64::sin)?);
     let power = builder.binary(Binary::Add, real, imaginary)?;
 
-    let filters = builder.constant(filters(mels).reshape(&[mels, FREQUENCIES, 1])?);
+    let filters = builder.constant(filters.reshape(&[filters.row_count(), FREQUENCIES, 1])?);
     let energy = builder.apply(Op::Conv { stride: 1, padding: 0 }, &[power, filters])?;
     let floored = builder.binary_scalar(Binary::Max, energy, 1e-10)?;
     let logarithm = builder.apply(Op::Unary(Unary::Log), &[floored])?;

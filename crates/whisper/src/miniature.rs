@@ -5,7 +5,7 @@ use std::ops::Range;
 use wgc_ir::{Constant, Leaf, LeafError};
 
 use crate::vocabulary::Vocabulary;
-use crate::{Checkpoint, Dimensions, HeadCounts, Stack};
+use crate::{Checkpoint, Dimensions, Half, HeadCounts, Part, Stack, Task};
 
 /// Small sizes that all differ, so that a mixed-up axis shows. Heads are 64 wide, so no config is needed.
 pub fn dimensions() -> Dimensions {
@@ -19,9 +19,31 @@ pub fn dimensions() -> Dimensions {
 /// # Panics
 /// If the sizes do not describe a Whisper model.
 pub fn checkpoint(dimensions: Dimensions, seed: u64) -> Checkpoint {
-    let weights = dimensions.tensors().map(|(name, shape)| (name.clone(), weight(&name, &shape, seed))).collect();
+    let weights = dimensions.tensors().map(|(id, shape)| (id.to_string(), weight(&id.to_string(), &shape, seed))).collect();
     let heads = HeadCounts { encoder: Some(dimensions.encoder.heads), decoder: dimensions.decoder.map(|d| d.heads) };
     Checkpoint::new(weights, heads).expect("the sizes describe a Whisper model").with_vocabulary(Vocabulary::miniature)
+}
+
+/// The same model, changed so that it writes `text` in English on any audio, and then ends.
+///
+/// Each row of the decoder's position table becomes a large multiple of the embedding of the token to write there.
+///
+/// # Panics
+/// If the model has no decoder.
+pub fn reciting(model: &Checkpoint, text: &str) -> Checkpoint {
+    const GAIN: f32 = 64.0;
+    let vocabulary = model.vocabulary().expect("the model has a decoder");
+    let special = vocabulary.special();
+    let mut script = special.prompt(special.language("en"), Task::Transcribe).split_off(1);
+    script.extend(text.split(' ').flat_map(|word| vocabulary.encode_word(&format!(" {word}"))));
+    let (table, embedding) = (Half::Decoder.weight(Part::Positions), &model[model.output_id()]);
+    script.resize(model[table].row_count(), special.end_of_text);
+    let row = |token: usize| embedding.rows(token..token + 1).and_then(|row| row.to_vec()).expect("noise can be read");
+    let rows: Vec<f32> = script.into_iter().flat_map(row).map(|value| GAIN * value).collect();
+    let replace = |name: &str, weight: &Constant| {
+        if name == table.to_string() { weight.with_values(rows.clone()) } else { weight.clone() }
+    };
+    model.map_weights(replace).expect("the shapes are the same")
 }
 
 /// Random values that depend only on the arguments, scaled so that activations stay near 1.

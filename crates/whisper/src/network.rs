@@ -4,10 +4,11 @@
 
 use wgc_ir::{Attention, Binary, Builder, Cache, CachePart, Dim, Error, Layout, Mask, Op, Result, Role, Value};
 
+use crate::AttentionKind::{CrossAttention, SelfAttention};
 use crate::mel::FRAMES_PER_POSITION;
-use crate::{Checkpoint, Stack};
+use crate::{AttentionKind, Checkpoint, Half, Part, Stack, WeightId};
 
-const NORM_EPSILON: f32 = 1e-5;
+const NORM: Op = Op::LayerNorm { axis: 2, epsilon: 1e-5 };
 
 /// What one run of the decoder reads.
 #[derive(Clone, Debug)]
@@ -40,14 +41,14 @@ impl Decoding {
 pub struct Decoded {
     /// The scores `[B, N, V]` of each next token.
     pub logits: Value,
-    /// Where in the audio each token listens, `[B, N, S]`, if alignment heads were given.
+    /// Where in the audio each token attends, `[B, N, S]`, if alignment heads were given.
     pub alignment: Option<Value>,
 }
 
 impl Checkpoint {
     /// Adds the encoder, which turns an `f32` spectrogram `[B, M, 2S]` into `[B, S, D]`.
     pub fn encode(&self, builder: &mut Builder, mel: Value) -> Result<Value> {
-        let mut half = Half { checkpoint: self, builder, name: "encoder", stack: self.dimensions().encoder };
+        let mut half = HalfBuilder { checkpoint: self, builder, half: Half::Encoder, stack: self.dimensions().encoder };
         let mut x = half.stem(mel)?;
         for layer in 0..half.stack.layers {
             x = half.self_attention(layer, x, None)?;
@@ -59,70 +60,68 @@ impl Checkpoint {
     /// Adds the decoder.
     pub fn decode(&self, builder: &mut Builder, run: &Decoding) -> Result<Decoded> {
         let mut half = self.decoder_half(builder)?;
-        half.enter_matrix("embed.tokens", Role::Vocabulary);
-        let embedding = half.weight("embed_tokens.weight")?;
+        let embedding = half.enter_weight(Half::Decoder.weight(Part::TokenEmbedding));
         let tokens = half.builder.apply(Op::Gather, &[embedding, run.tokens])?;
-        half.enter_matrix("embed.positions", Role::Positions);
-        let table = half.weight("embed_positions.weight")?;
+        let table = half.enter_weight(Half::Decoder.weight(Part::Positions));
         let positions = half.builder.apply(Op::Gather, &[table, run.positions])?;
         let mut x = half.builder.binary(Binary::Add, tokens, positions)?;
         half.tap("embed", x);
 
-        let mut listening = Vec::new();
+        let mut alignments = Vec::new();
         for layer in 0..half.stack.layers {
             x = half.self_attention(layer, x, Some(run))?;
-            x = half.cross_attention(layer, x, run, &mut listening)?;
+            x = half.cross_attention(layer, x, run, &mut alignments)?;
             x = half.mlp(layer, x)?;
         }
         let x = half.final_norm(x)?;
-        half.enter_matrix("logits", Role::Vocabulary);
+        half.enter("logits");
         let output = self.untied_output().map_or(embedding, |matrix| half.builder.constant(matrix.clone()));
         let logits = half.builder.apply(Op::Linear, &[x, output])?;
         half.enter("alignment");
-        Ok(Decoded { logits, alignment: mean(builder, &listening)? })
+        Ok(Decoded { logits, alignment: mean(builder, &alignments)? })
     }
 
     /// Adds the part of the decoder that depends on the audio alone: each layer's keys and values, `[B, S, D]`.
     pub fn cross_keys_and_values(&self, builder: &mut Builder, audio: Value) -> Result<Vec<[Value; 2]>> {
         let mut half = self.decoder_half(builder)?;
-        (0..half.stack.layers).map(|layer| half.keys_and_values(layer, "encoder_attn", audio)).collect()
+        (0..half.stack.layers).map(|layer| half.keys_and_values(layer, CrossAttention, audio)).collect()
     }
 
-    fn decoder_half<'a>(&'a self, builder: &'a mut Builder) -> Result<Half<'a>> {
+    fn decoder_half<'a>(&'a self, builder: &'a mut Builder) -> Result<HalfBuilder<'a>> {
         let missing = || Error::Unsupported("this checkpoint is an encoder alone, and has no decoder".into());
-        Ok(Half { checkpoint: self, builder, name: "decoder", stack: self.dimensions().decoder.ok_or_else(missing)? })
+        Ok(HalfBuilder { checkpoint: self, builder, half: Half::Decoder, stack: self.dimensions().decoder.ok_or_else(missing)? })
     }
 }
 
 /// The encoder or the decoder, while it is being built.
-struct Half<'a> {
+struct HalfBuilder<'a> {
     checkpoint: &'a Checkpoint,
     builder: &'a mut Builder,
-    name: &'static str,
+    half: Half,
     stack: Stack,
 }
 
-impl Half<'_> {
+impl HalfBuilder<'_> {
     fn stem(&mut self, mel: Value) -> Result<Value> {
         self.enter("stem.padding");
         let mut x = crate::mel::padded(self.builder, mel, FRAMES_PER_POSITION * self.checkpoint.encoded_positions())?;
-        for (name, stride, role) in [("conv1", 1, Role::Entry), ("conv2", 2, Role::Stem)] {
-            self.enter_matrix(&format!("stem.{name}"), role);
-            x = self.apply_weights(Op::Conv { stride, padding: 1 }, name, x)?;
+        for (part, stride) in [(Part::Conv1, 1), (Part::Conv2, 2)] {
+            x = self.apply_weights(Op::Conv { stride, padding: 1 }, self.half.weight(part), x)?;
             x = self.builder.apply(Op::Gelu, &[x])?;
         }
-        self.enter_matrix("stem.positions", Role::Positions);
+        let table = self.half.weight(Part::Positions);
+self.enter_scope_of(table);
         let rows = self.builder.transpose(x, &[0, 2, 1])?;
-        let positions = self.weight("embed_positions.weight")?;
+        let positions = self.enter_weight(table);
         let x = self.builder.binary(Binary::Add, rows, positions)?;
         self.tap("stem", x);
         Ok(x)
     }
 
     fn self_attention(&mut self, layer: usize, x: Value, run: Option<&Decoding>) -> Result<Value> {
-        let normed = self.norm(layer, "self_attn_layer_norm", x)?;
-        let query = self.linear(layer, "self_attn.q_proj", Role::Scores, normed)?;
-        let mut memory = self.keys_and_values(layer, "self_attn", normed)?;
+        let normed = self.norm(layer, Part::AttentionNorm(SelfAttention), x)?;
+        let query = self.linear(layer, Part::Query(SelfAttention), normed)?;
+        let mut memory = self.keys_and_values(layer, SelfAttention, normed)?;
         self.enter(&format!("{layer}.self_attn"));
         if let Some(Decoding { cache_length: Some(length), positions, .. }) = run {
             memory = self.cache(layer, memory, Some((length, *positions)))?;
@@ -135,34 +134,33 @@ impl Half<'_> {
         };
         let operands: Vec<_> = [query].into_iter().chain(memory).chain(operand).collect();
         let attended = self.builder.apply(Op::Attention(self.attention(mask)), &operands)?;
-        self.add_projection(layer, "self_attn.out_proj", Role::Values, attended, x)
+        self.add_projection(layer, Part::AttentionOutput(SelfAttention), attended, x)
     }
 
-    fn cross_attention(&mut self, layer: usize, x: Value, run: &Decoding, listening: &mut Vec<Value>) -> Result<Value> {
-        let normed = self.norm(layer, "encoder_attn_layer_norm", x)?;
-        let query = self.linear(layer, "encoder_attn.q_proj", Role::Scores, normed)?;
-        let memory = self.keys_and_values(layer, "encoder_attn", run.audio)?;
+    fn cross_attention(&mut self, layer: usize, x: Value, run: &Decoding, alignments: &mut Vec<Value>) -> Result<Value> {
+        let normed = self.norm(layer, Part::AttentionNorm(CrossAttention), x)?;
+        let query = self.linear(layer, Part::Query(CrossAttention), normed)?;
+        let memory = self.keys_and_values(layer, CrossAttention, run.audio)?;
         self.enter(&format!("{layer}.encoder_attn"));
         let [key, value] = if run.cache_length.is_some() { self.cache(layer, memory, None)? } else { memory };
         let mut how = self.attention(Mask::None);
         how.probabilities = run.alignment_heads.iter().filter(|pair| pair.0 == layer).map(|pair| pair.1).collect();
         let results = self.builder.apply_all(Op::Attention(how), &[query, key, value])?;
-        listening.extend(&results[1..]);
-        self.add_projection(layer, "encoder_attn.out_proj", Role::Values, results[0], x)
+        alignments.extend(&results[1..]);
+        self.add_projection(layer, Part::AttentionOutput(CrossAttention), results[0], x)
     }
 
     fn mlp(&mut self, layer: usize, x: Value) -> Result<Value> {
-        let normed = self.norm(layer, "final_layer_norm", x)?;
-        let hidden = self.linear(layer, "fc1", Role::Mlp, normed)?;
+        let normed = self.norm(layer, Part::MlpNorm, x)?;
+        let hidden = self.linear(layer, Part::MlpInput, normed)?;
         let hidden = self.builder.apply(Op::Gelu, &[hidden])?;
-        let x = self.add_projection(layer, "fc2", Role::Mlp, hidden, x)?;
+        let x = self.add_projection(layer, Part::MlpOutput, hidden, x)?;
         self.tap(&layer.to_string(), x);
         Ok(x)
     }
 
     fn final_norm(&mut self, x: Value) -> Result<Value> {
-        self.enter("norm");
-        let x = self.apply_weights(Op::LayerNorm { axis: 2, epsilon: NORM_EPSILON }, "layer_norm", x)?;
+        let x = self.apply_weights(NORM, self.half.weight(Part::FinalNorm), x)?;
         self.tap("norm", x);
         Ok(x)
     }
@@ -172,10 +170,10 @@ impl Half<'_> {
         Attention::new(self.stack.heads, (head_width as f32).sqrt().recip(), mask)
     }
 
-    fn keys_and_values(&mut self, layer: usize, attention: &str, x: Value) -> Result<[Value; 2]> {
+    fn keys_and_values(&mut self, layer: usize, kind: AttentionKind, x: Value) -> Result<[Value; 2]> {
         Ok([
-            self.linear(layer, &format!("{attention}.k_proj"), Role::Scores, x)?,
-            self.linear(layer, &format!("{attention}.v_proj"), Role::Values, x)?,
+            self.linear(layer, Part::Key(kind), x)?,
+            self.linear(layer, Part::Value(kind), x)?,
         ])
     }
 
@@ -188,53 +186,46 @@ impl Half<'_> {
         Ok([keep(CachePart::Key, key)?, keep(CachePart::Value, value)?])
     }
 
-    fn add_projection(&mut self, layer: usize, name: &str, role: Role, x: Value, residual: Value) -> Result<Value> {
-        let projected = self.linear(layer, name, role, x)?;
+    fn add_projection(&mut self, layer: usize, part: Part, x: Value, residual: Value) -> Result<Value> {
+        let projected = self.linear(layer, part, x)?;
         self.builder.binary(Binary::Add, residual, projected)
     }
 
-    fn norm(&mut self, layer: usize, name: &str, x: Value) -> Result<Value> {
-        self.enter(&format!("{layer}.{name}"));
-        self.apply_weights(Op::LayerNorm { axis: 2, epsilon: NORM_EPSILON }, &format!("layers.{layer}.{name}"), x)
+    fn norm(&mut self, layer: usize, part: Part, x: Value) -> Result<Value> {
+        self.apply_weights(NORM, self.half.layer_weight(layer, part), x)
     }
 
-    fn linear(&mut self, layer: usize, name: &str, role: Role, x: Value) -> Result<Value> {
-        let role = match (self.name, layer, role) {
-            ("encoder", 0, Role::Scores) => Role::FirstScores,
-            ("encoder", 0, Role::Values) => Role::FirstValues,
-            _ => role,
-        };
-        self.enter_matrix(&format!("{layer}.{name}"), role);
-        self.apply_weights(Op::Linear, &format!("layers.{layer}.{name}"), x)
+    fn linear(&mut self, layer: usize, part: Part, x: Value) -> Result<Value> {
+        self.apply_weights(Op::Linear, self.half.layer_weight(layer, part), x)
     }
 
-    /// Applies `op` to `x`, `NAME.weight` and `NAME.bias`, which keys lack.
-    fn apply_weights(&mut self, op: Op, name: &str, x: Value) -> Result<Value> {
-        let mut operands = vec![x, self.weight(&format!("{name}.weight"))?];
-        if !name.ends_with("k_proj") {
-            operands.push(self.weight(&format!("{name}.bias"))?);
-        }
+    /// Applies `op` to `x`, a weight and any bias of that.
+    fn apply_weights(&mut self, op: Op, id: WeightId, x: Value) -> Result<Value> {
+        let mut operands = vec![x, self.enter_weight(id)];
+        operands.extend(id.bias().map(|bias| self.builder.constant(self.checkpoint[bias].clone())));
         self.builder.apply(op, &operands)
     }
 
-    fn weight(&mut self, name: &str) -> Result<Value> {
-        let name = format!("{}.{name}", self.name);
-        let weight =
-            self.checkpoint.weight(&name).ok_or_else(|| Error::Malformed(format!("there is no weight {name}")))?;
-        Ok(self.builder.constant(weight.clone()))
+    fn enter_weight(&mut self, id: WeightId) -> Value {
+        self.enter_scope_of(id);
+        self.builder.constant(self.checkpoint[id].clone())
+    }
+
+    fn enter_scope_of(&mut self, id: WeightId) {
+        self.builder.set_scope(&id.scope());
+        match id.part {
+            Part::Conv1 => self.builder.set_role(Role::Entry),
+            Part::Positions => self.builder.set_role(Role::Positions),
+            _ => {}
+        }
     }
 
     fn enter(&mut self, scope: &str) {
-        self.builder.set_scope(&format!("{}.{scope}", self.name));
-    }
-
-    fn enter_matrix(&mut self, scope: &str, role: Role) {
-        self.enter(scope);
-        self.builder.set_role(role);
+        self.builder.set_scope(&format!("{}.{scope}", self.half));
     }
 
     fn tap(&mut self, layer: &str, x: Value) {
-        self.builder.tap(&format!("{}.{layer}", self.name), x, Layout::Rows);
+        self.builder.tap(&format!("{}.{layer}", self.half), x, Layout::Rows);
     }
 }
 

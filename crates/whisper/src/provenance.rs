@@ -16,7 +16,6 @@ pub struct Provenance {
     /// What the user should know about this input.
     pub warnings: Vec<String>,
     /// What another runtime's format says of decoding, under the keys of `generation_config.json`.
-    #[doc(hidden)]
     pub generation: BTreeMap<String, serde_json::Value>,
 }
 

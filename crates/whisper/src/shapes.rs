@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use wgc_ir::Constant;
 
-use crate::Error;
+use crate::AttentionKind::{CrossAttention, SelfAttention};
+use crate::{AttentionKind, Error, Half, Part, WeightId};
 
 /// The width of an attention head in every official model.
 const HEAD_WIDTH: usize = 64;
@@ -49,74 +50,71 @@ pub struct HeadCounts {
 }
 
 impl Dimensions {
-    /// How many samples, at 16 kHz, the model hears at once.
+    /// How many samples, at 16 kHz, the model takes at once.
     pub fn window_samples(&self) -> usize {
         self.encoder.positions * crate::mel::FRAMES_PER_POSITION * crate::mel::HOP
     }
 
     /// Reads the sizes off a few tensors. The others are yet to be checked against them.
     pub(crate) fn of(weights: &BTreeMap<String, Constant>, heads: HeadCounts) -> Result<Self, Error> {
-        let [width, mels, _] = shape(weights, "encoder.conv1.weight")?;
-        let stack = |half: &str, heads: Option<usize>| {
-            let [positions, _] = shape(weights, &format!("{half}.embed_positions.weight"))?;
-            let [hidden, _] = shape(weights, &format!("{half}.layers.0.fc1.weight"))?;
+        let [width, mels, _] = shape(weights, Half::Encoder.weight(Part::Conv1))?;
+        let stack = |half: Half, heads: Option<usize>| {
+            let [positions, _] = shape(weights, half.weight(Part::Positions))?;
+            let [hidden, _] = shape(weights, half.layer_weight(0, Part::MlpInput))?;
             Ok(Stack { layers: layer_count(weights, half), heads: head_count(width, heads)?, hidden, positions })
         };
-        let encoder = stack("encoder", heads.encoder)?;
+        let encoder = stack(Half::Encoder, heads.encoder)?;
         if !weights.keys().any(|name| name.starts_with("decoder.")) {
             return Ok(Self { mels, width, vocabulary: 0, encoder, decoder: None });
         }
-        let [vocabulary, _] = shape(weights, "decoder.embed_tokens.weight")?;
-        Ok(Self { mels, width, vocabulary, encoder, decoder: Some(stack("decoder", heads.decoder)?) })
+        let [vocabulary, _] = shape(weights, Half::Decoder.weight(Part::TokenEmbedding))?;
+        Ok(Self { mels, width, vocabulary, encoder, decoder: Some(stack(Half::Decoder, heads.decoder)?) })
     }
 
-    /// The name and shape of each tensor that such a model must have, in the order of use.
-    pub fn tensors(&self) -> impl Iterator<Item = (String, Vec<usize>)> + use<> {
+    /// Each tensor that such a model must have, with its shape, in the order of use.
+    pub fn tensors(&self) -> impl Iterator<Item = (WeightId, Vec<usize>)> + use<> {
         let Self { mels, width, vocabulary, encoder, decoder } = *self;
-        let stem =
-            [layer("encoder.conv1".into(), &[width, mels, 3]), layer("encoder.conv2".into(), &[width, width, 3])];
+        let stem = [(Part::Conv1, mels), (Part::Conv2, width)];
+        let stem = stem.map(|(part, channels)| (Half::Encoder.weight(part), vec![width, channels, 3]));
         let decoder = decoder.into_iter().flat_map(move |decoder| {
-            let embedding = ("decoder.embed_tokens.weight".into(), vec![vocabulary, width]);
-            [embedding].into_iter().chain(stack_tensors("decoder", decoder, width, &["self_attn", "encoder_attn"]))
+            let embedding = (Half::Decoder.weight(Part::TokenEmbedding), vec![vocabulary, width]);
+            [embedding].into_iter().chain(weights(Half::Decoder, decoder, width, &[SelfAttention, CrossAttention]))
         });
-        stem.into_iter().flatten().chain(stack_tensors("encoder", encoder, width, &["self_attn"])).chain(decoder)
+        let all = stem.into_iter().chain(weights(Half::Encoder, encoder, width, &[SelfAttention])).chain(decoder);
+        all.flat_map(|(id, shape)| {
+            let bias = id.bias().map(|bias| (bias, vec![shape[0]]));
+            [(id, shape)].into_iter().chain(bias)
+        })
     }
 }
 
-type Tensor = (String, Vec<usize>);
-
-fn layer(name: String, shape: &[usize]) -> [Tensor; 2] {
-    [(format!("{name}.weight"), shape.to_vec()), (format!("{name}.bias"), vec![shape[0]])]
-}
-
-fn stack_tensors(
-    half: &'static str,
+/// A half's weights from its position table on, without their biases.
+fn weights(
+    half: Half,
     stack: Stack,
     width: usize,
-    attentions: &'static [&str],
-) -> impl Iterator<Item = Tensor> {
-    let block = move |index| {
-        let (prefix, mut tensors) = (format!("{half}.layers.{index}"), Vec::new());
-        for attention in attentions {
-            tensors.extend(layer(format!("{prefix}.{attention}_layer_norm"), &[width]));
-            for projection in ["q", "k", "v", "out"] {
-                let both = layer(format!("{prefix}.{attention}.{projection}_proj"), &[width, width]);
-                tensors.extend(both.into_iter().take(if projection == "k" { 1 } else { 2 }));
-            }
-        }
-        tensors.extend(layer(format!("{prefix}.final_layer_norm"), &[width]));
-        tensors.extend(layer(format!("{prefix}.fc1"), &[stack.hidden, width]));
-        tensors.extend(layer(format!("{prefix}.fc2"), &[width, stack.hidden]));
-        tensors
+    attentions: &'static [AttentionKind],
+) -> impl Iterator<Item = (WeightId, Vec<usize>)> {
+    let attention = move |&kind| {
+        let projections = [Part::Query(kind), Part::Key(kind), Part::Value(kind), Part::AttentionOutput(kind)];
+        [(Part::AttentionNorm(kind), vec![width])].into_iter().chain(projections.map(|part| (part, vec![width, width])))
     };
-    let positions = (format!("{half}.embed_positions.weight"), vec![stack.positions, width]);
-    [positions]
-        .into_iter()
-        .chain((0..stack.layers).flat_map(block))
-        .chain(layer(format!("{half}.layer_norm"), &[width]))
+    let layer = move |index| {
+        let mlp = [
+            (Part::MlpNorm, vec![width]),
+            (Part::MlpInput, vec![stack.hidden, width]),
+            (Part::MlpOutput, vec![width, stack.hidden]),
+        ];
+        let parts = attentions.iter().flat_map(attention).chain(mlp);
+        parts.map(move |(part, shape)| (half.layer_weight(index, part), shape))
+    };
+    let (positions, norm) = (half.weight(Part::Positions), half.weight(Part::FinalNorm));
+    let layers = (0..stack.layers).flat_map(layer);
+    [(positions, vec![stack.positions, width])].into_iter().chain(layers).chain([(norm, vec![width])])
 }
 
-fn shape<const RANK: usize>(weights: &BTreeMap<String, Constant>, name: &str) -> Result<[usize; RANK], Error> {
+fn shape<const RANK: usize>(weights: &BTreeMap<String, Constant>, id: WeightId) -> Result<[usize; RANK], Error> {
+let name = &*id.to_string();
     let found = weights.get(name).ok_or_else(|| Error::Missing(name.into()))?.shape();
     found.try_into().ok().filter(|_| !found.contains(&0)).ok_or_else(|| Error::Misshapen {
         tensor: name.into(),
@@ -126,7 +124,7 @@ fn shape<const RANK: usize>(weights: &BTreeMap<String, Constant>, name: &str) ->
 }
 
 /// One more than the highest layer named, so that a gap shows as a missing tensor.
-fn layer_count(weights: &BTreeMap<String, Constant>, half: &str) -> usize {
+fn layer_count(weights: &BTreeMap<String, Constant>, half: Half) -> usize {
     let prefix = format!("{half}.layers.");
     let indices =
         weights.keys().filter_map(|name| name.strip_prefix(&prefix)?.split('.').next()?.parse::<usize>().ok());

@@ -1,4 +1,3 @@
-use wgc_whisper::ctranslate2_variables;
 
 use crate::*;
 
@@ -17,7 +16,7 @@ fn number(number: usize) -> Vec<u8> {
 fn variables(weights: &Weights, divisor: Option<f32>) -> Vec<Variable> {
     let heads = ["encoder/num_heads", "decoder/num_heads"].map(|name| (name.into(), vec![], 2, vec![HEADS as u8, 0]));
     let (mut variables, key_bias) = (Vec::from(heads), random("key", &[8]));
-    for (name, parts) in ctranslate2_variables(2, 1).into_iter().filter(|(_, parts)| parts[0] != OUTPUT) {
+    for (name, parts) in wgc_codecs::ctranslate2::variables(2, 1).into_iter().filter(|(_, parts)| parts[0] != OUTPUT) {
         let parts: Vec<_> = parts.iter().map(|part| weights.get(part).unwrap_or(&key_bias)).collect();
         let shape = [&[parts.len() * parts[0].shape[0]], &parts[0].shape[1..]].concat();
         let values: Vec<f32> = parts.iter().flat_map(|part| part.values.clone()).collect();

@@ -1,7 +1,7 @@
 //! safetensors, names, and Hugging Face folders.
 
 use half::{bf16, f16};
-use wgc_whisper::openai_name;
+use wgc_codecs::openai::name as openai_name;
 
 use crate::*;
 

@@ -1,5 +1,5 @@
 use wgc_ir::{Constant, DType};
-use wgc_whisper::{mlx_name, sinusoids};
+use wgc_whisper::sinusoids;
 
 use crate::pickler::zip;
 use crate::*;
@@ -16,7 +16,7 @@ fn arrays(weights: &Weights, bits: Option<usize>) -> Vec<Array> {
     };
     let mut arrays = vec![("alignment_heads".into(), Dtype::I64, vec![1, 2], bytemuck::cast_slice(&[0_i64, 1]).into())];
     for (name, Tensor { shape, values }) in weights.iter().filter(|(name, _)| *name != POSITIONS) {
-        let name = mlx_name(name);
+        let name = wgc_codecs::mlx::name(name);
         match (&shape[..], bits.zip(name.strip_suffix(".weight"))) {
             (&[rows, width], Some((bits, layer))) => {
                 let step = 2.0 / (1 << bits) as f32;

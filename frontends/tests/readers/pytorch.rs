@@ -1,4 +1,4 @@
-use wgc_whisper::openai_name;
+use wgc_codecs::openai::name as openai_name;
 
 use crate::pickler::*;
 use crate::*;

@@ -106,7 +106,6 @@ impl Constant {
     }
 
     /// Like [`read_rows`](Self::read_rows), and a weight that is too large for f16 is an error too.
-    #[doc(hidden)]
     pub fn read_rows_within_f16(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
         self.read_rows(rows, out)?;
         self.check_fits_f16(out)

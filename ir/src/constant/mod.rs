@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use derived::{Derivation, Quantized, Quantizer};
+pub use derived::Derivation;
 use derived::{Derived, EachTransposed};
 pub use kernels::{LANES, nearest, peak, round_to_f16, small_integer};
 
@@ -22,6 +22,14 @@ pub type LeafError = Box<dyn std::error::Error + Send + Sync>;
 pub trait Leaf: Send + Sync {
     /// Fills `out`, which has exactly the size of `rows`, in row-major order. Many threads may call it at once.
     fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError>;
+}
+
+impl Leaf for Vec<f32> {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
+        let start = rows.start * out.len() / rows.len();
+        out.copy_from_slice(self.get(start..start + out.len()).ok_or("it has too few values")?);
+        Ok(())
+    }
 }
 
 /// A tensor known at compile time. Cloning is cheap, and constants are equal when their expressions are.
@@ -166,6 +174,22 @@ impl Constant {
         let shape = [&[rows.len()], &self.shape[1..]].concat();
         let whole = rows.len() == self.row_count();
         Ok(if whole { self.clone() } else { Self::new(self.dtype, &shape, Expr::Rows(self.clone(), rows.start)) })
+    }
+
+    /// Where this constant starts in `whole`, if it is all or some of its rows, in any shape.
+    pub fn first_row_in(&self, whole: &Self) -> Option<usize> {
+        match &*self.expr {
+            _ if self.storage() == whole.storage() && self.row_count() == whole.row_count() => Some(0),
+            Expr::Rows(inner, start) => Some(start + inner.first_row_in(whole)?),
+            Expr::Reshape(inner) if inner.row_count() == self.row_count() => inner.first_row_in(whole),
+            _ => None,
+        }
+    }
+
+    /// A weight of the same origin and shape, with other values.
+    pub fn with_values(&self, leaf: impl Leaf + 'static) -> Self {
+        let (file, tensor) = self.origin().unwrap_or_default();
+        Self::lazy(file, tensor, &self.shape, leaf)
     }
 
     /// A matrix with its axes swapped. Each block reads the whole matrix, so this suits small ones.

@@ -8,14 +8,14 @@ use positioned_io::ReadAt;
 use serde::Serialize;
 use wgc_emitters::Files;
 
-use super::ownership::recorded_version;
+use super::manifest::Manifest;
 use super::stream::for_each_block;
 use crate::{Result, VERSION};
 
 /// The names of the files, by how they compare.
-#[derive(Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[allow(missing_docs)]
-pub struct Comparison {
+pub struct FolderComparison {
     pub folder: String,
     pub matching: Vec<String>,
     pub differing: Vec<String>,
@@ -24,9 +24,10 @@ pub struct Comparison {
     pub written_by: Option<String>,
 }
 
-/// Computes `files`, and reads their namesakes in `folder`.
-pub fn compare(files: &Files, folder: &Path) -> Result<Comparison> {
-    let mut comparison = Comparison { folder: folder.to_string_lossy().into(), ..Comparison::default() };
+impl FolderComparison {
+/// Computes `files`, and reads the files of the same names in `folder`.
+pub fn new(files: &Files, folder: &Path) -> Result<Self> {
+    let mut comparison = Self { folder: folder.to_string_lossy().into(), ..Self::default() };
     let (mut candidates, mut sources) = (Vec::new(), Vec::new());
     for (name, contents) in files.iter().filter_map(|(name, _)| Some((name, files.get(name)?))) {
         match fs::File::open(folder.join(name)).and_then(|file| Ok((file.metadata()?.len(), file))) {
@@ -46,12 +47,12 @@ pub fn compare(files: &Files, folder: &Path) -> Result<Comparison> {
     for (name, _, differs) in candidates {
         if differs.into_inner() { &mut comparison.differing } else { &mut comparison.matching }.push(name.into());
     }
-    let mut versions = comparison.differing.iter().filter_map(|name| recorded_version(&folder.join(name)));
-    comparison.written_by = versions.find(|version| version != VERSION);
+    let manifest = Manifest::read(folder).unwrap_or_default();
+let owners = comparison.differing.iter().flat_map(|name| manifest.owners(name));
+    comparison.written_by = owners.map(|owner| owner.wgc.clone()).find(|version| version != VERSION);
     Ok(comparison)
 }
 
-impl Comparison {
     /// What is wrong, unless every file matches.
     pub fn fault(&self) -> Option<String> {
         let count = |names: &[String], state: &str| match names {

@@ -1,25 +1,21 @@
 //! Puts [`Files`] into a folder, all of them or none.
 
 mod compare;
-mod ownership;
-mod rivals;
+mod delivery;
+mod manifest;
 mod staging;
 mod stream;
 
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use wgc_emitters::Files;
 use wgc_whisper::Provenance;
 
-use crate::{Error, Result};
-pub use compare::{Comparison, compare};
-pub use ownership::holds_input;
-pub use rivals::{find as find_rivals, outdated};
-use staging::Staging;
+pub use compare::FolderComparison;
+pub use delivery::Delivery;
+pub use manifest::{MANIFEST, is_unchanged};
 
-/// Hears how many more bytes are done, on any thread. An error stops the work.
-pub type Progress<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
+use crate::Result;
 
 /// A file or a bundle, which is replaced as one.
 #[allow(missing_docs)]
@@ -43,27 +39,15 @@ pub fn entries(files: &Files) -> Vec<Entry<'_>> {
     entries
 }
 
-/// Writes on all cores, never over the files of `input`, and returns the paths of the folder's new entries.
-pub fn write(files: &Files, folder: &Path, input: &Provenance, progress: &Progress) -> Result<Vec<PathBuf>> {
-    let is_inside =
-        |path: &str| !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-    if let Some((path, _)) = files.iter().find(|(path, _)| !is_inside(path)) {
-        return Err(Error::Refused(format!("the target names a file outside the output folder: {path:?}")));
-    }
-    if folder.is_file() {
-        return Err(Error::Refused(format!("{}: this is a file. Give a folder as --out-dir", folder.display())));
-    }
-    let entries = entries(files);
-    let missing: Vec<&Path> =
-        folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).collect();
-    let written = Staging::lock(folder, progress).and_then(|staging| {
-        ownership::check_replaceable(files, &entries, folder, input)?;
-        stream::write_files(files, &staging.partial(), folder, progress)?;
-        staging.commit(&entries.iter().map(|entry| entry.name).collect::<Vec<_>>())
-    });
-    if written.is_err() {
-        // Only empty folders go, and only those that this run made.
-        missing.iter().for_each(|path| _ = fs::remove_dir(path));
-    }
-    written.map(|()| entries.iter().map(|entry| folder.join(entry.name)).collect())
+/// Writes files into an empty folder of wgc's own, with no manifest.
+pub fn write_scratch(files: &Files, folder: &Path) -> Result<()> {
+    stream::write_files(files, folder, folder, &()).map(drop)
+}
+
+/// Whether `path` is one of the model's files, or a folder above one.
+pub fn holds_input(path: &Path, input: &Provenance) -> bool {
+    // A file lies both where it was named and where its links lead.
+    let files = input.weight_files.iter().chain(&input.side_files);
+    let mut places = files.flat_map(|file| [std::path::absolute(file), file.canonicalize()]).flatten();
+    places.any(|place| place.ancestors().any(|above| same_file::is_same_file(above, path).unwrap_or(false)))
 }

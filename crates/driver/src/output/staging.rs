@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use same_file::Handle;
 
-use super::Progress;
-use crate::{Error, Result};
+use crate::{Error, Progress, Result};
 
 const WAIT: Duration = Duration::from_millis(20);
 /// Stands for `/` in the name of an entry that is staged for a subfolder.
@@ -28,13 +27,13 @@ pub(super) struct Staging {
 
 impl Staging {
     /// Waits for any other run, and then finishes or clears what a killed one left.
-    pub(super) fn lock(folder: &Path, progress: &Progress) -> Result<Self> {
+    pub(super) fn lock(folder: &Path, progress: &dyn Progress) -> Result<Self> {
         let lock_path = folder.join(".wgc-lock");
         let lock = loop {
             fs::create_dir_all(folder).map_err(Error::write(folder))?;
             match try_lock(&lock_path).map_err(Error::write(folder))? {
                 Some(lock) => break lock,
-                None => progress(0).map(|()| std::thread::sleep(WAIT))?,
+                None => progress.step(0).map(|()| std::thread::sleep(WAIT))?,
             }
         };
         let staging = Self { folder: folder.into(), work: folder.join(".wgc-work"), lock_path, _lock: lock };
@@ -52,14 +51,7 @@ impl Staging {
             }
             fs::rename(self.work.join("new").join(&name), place)?;
         }
-        // Earlier versions gave each run a folder of its own. One that holds replaced files is left to the user.
-        let hidden = names_in(&self.folder).filter(|name| name.as_os_str().as_encoded_bytes().starts_with(b".wgc-"));
-        for path in hidden.map(|name| self.folder.join(name)) {
-            if path == self.work || fs::remove_dir(path.join("old")).is_ok() {
-                fs::remove_dir_all(path)?;
-            }
-        }
-        Ok(())
+        if self.work.exists() { fs::remove_dir_all(&self.work) } else { Ok(()) }
     }
 
     /// Where to write.

@@ -1,21 +1,22 @@
 //! Computes and writes blocks on all cores. Each block's offset is fixed, so the bytes do not depend on the order.
 
+use std::collections::HashMap;
 use std::fs;
-use std::num::NonZero;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crc32fast::Hasher;
 use positioned_io::{RandomAccessFile, WriteAt};
+use rayon::prelude::*;
 use wgc_emitters::{Block, Contents, File, Files};
 
-use super::Progress;
-use crate::{Error, Result};
+use super::manifest::Digest;
+use crate::{Error, Progress, Result};
 
 /// Past this, the disk or the page cache is the limit, and more threads only hold more blocks.
 const MAX_THREADS: usize = 16;
 
-/// Writes `files` under `root`. Errors name their places under `shown_root`.
-pub(super) fn write_files(files: &Files, root: &Path, shown_root: &Path, progress: &Progress) -> Result<()> {
+/// Writes `files` under `root`, and gives their digests. Errors name their places under `shown_root`.
+pub(super) fn write_files<'f>(files: &'f Files, root: &Path, shown_root: &Path, progress: &dyn Progress) -> Result<HashMap<&'f str, Digest>> {
     let (mut handles, mut sources, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for (name, file) in files.iter() {
         let (path, shown) = (root.join(name), shown_root.join(name));
@@ -23,57 +24,47 @@ pub(super) fn write_files(files: &Files, root: &Path, shown_root: &Path, progres
         match file {
             File::Own(contents) => {
                 let handle = fs::File::create_new(&path).and_then(RandomAccessFile::try_new);
-                handles.push((handle.map_err(Error::write(&shown))?, shown));
+                handles.push((name, handle.map_err(Error::write(&shown))?, shown));
                 sources.push(contents);
             }
-            File::SameAs(original) => links.push((root.join(original), path, shown)),
+            File::SameAs(original) => links.push((name, original, path, shown)),
             _ => return Err(Error::Refused(format!("{name} is of a kind that wgc cannot write"))),
         }
     }
-    for_each_block(&sources, &|index, offset, bytes| {
-        let (handle, shown) = &handles[index];
+    let checksums = for_each_block(&sources, &|index, offset, bytes| {
+        let ((_, handle, shown), mut checksum) = (&handles[index], Hasher::new());
         WriteAt::write_all_at(&mut &*handle, offset, bytes).map_err(Error::write(shown))?;
-        progress(bytes.len() as u64)
+        checksum.update(bytes);
+        progress.step(bytes.len() as u64).map(|()| (index, checksum))
     })?;
-    for (original, path, shown) in links {
-        fs::hard_link(&original, &path)
-            .or_else(|_| fs::copy(&original, &path).map(drop))
-            .map_err(Error::write(&shown))?;
+    let mut whole = vec![Hasher::new(); sources.len()];
+    checksums.iter().for_each(|(index, block)| whole[*index].combine(block));
+    let each = handles.iter().zip(sources).zip(whole);
+    let mut digests: HashMap<_, _> =
+        each.map(|(((name, ..), source), crc)| (*name, Digest { bytes: source.len(), crc32: crc.finalize() })).collect();
+    for (name, original, path, shown) in links {
+        let source = root.join(original);
+        fs::hard_link(&source, &path).or_else(|_| fs::copy(&source, &path).map(drop)).map_err(Error::write(&shown))?;
+        digests.insert(name, digests.get(original.as_str()).copied().unwrap_or_default());
     }
-    Ok(())
+    Ok(digests)
 }
 
-type Sink<'a> = dyn Fn(usize, u64, &[u8]) -> Result<()> + Sync + 'a;
+type Sink<'a, T> = dyn Fn(usize, u64, &[u8]) -> Result<T> + Sync + 'a;
 
 /// Gives `sink` each block of each of `sources`: that source's index, the block's offset and its bytes.
-pub(super) fn for_each_block(sources: &[&Contents], sink: &Sink) -> Result<()> {
+/// Its answers come back in order.
+pub(super) fn for_each_block<T: Send>(sources: &[&Contents], sink: &Sink<T>) -> Result<Vec<T>> {
     let each_source = sources.iter().enumerate();
     let blocks: Vec<(usize, Block)> =
         each_source.flat_map(|(index, source)| source.blocks().map(move |block| (index, block))).collect();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut scratch = Vec::new();
-        loop {
-            let turn = next.fetch_add(1, Ordering::Relaxed);
-            let (index, block) = blocks.get(turn)?;
-            if let Err(error) =
-                block.bytes(&mut scratch).map_err(Error::from).and_then(|bytes| sink(*index, block.offset(), bytes))
-            {
-                next.store(blocks.len(), Ordering::Relaxed);
-                return Some((turn, error));
-            }
-        }
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
+    let compute = |scratch: &mut Vec<f32>, (turn, (index, block)): (usize, &(usize, Block))| {
+        Ok((turn, sink(*index, block.offset(), block.bytes(scratch)?)?))
     };
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-    let failures: Vec<_> = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-        let own = work();
-        others
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .chain([own])
-            .collect()
-    });
-    // Every block before a failed one was tried, so the earliest failure is the same on any number of cores.
-    failures.into_iter().flatten().min_by_key(|(turn, _)| *turn).map_or(Ok(()), |(_, error)| Err(error))
+    // The bridge hands out blocks in order, so the parts of a weight that share a search are computed together.
+    let all = || blocks.iter().enumerate().par_bridge().map_init(Vec::new, compute).collect::<Result<Vec<_>>>();
+    let mut answers = threads.build().expect("the system can start threads").install(all)?;
+    answers.sort_by_key(|(turn, _)| *turn);
+    Ok(answers.into_iter().map(|(_, answer)| answer).collect())
 }

@@ -15,29 +15,27 @@ use wgc_whisper::{Checkpoint, Error};
 
 use settings::Settings;
 
-/// The files, which are always written together.
-pub(crate) const NAMES: [&str; 5] =
-    ["config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"];
-
-/// Whether the side files that `read` gives by name were written by any version of wgc.
-///
-/// No other tool starts an added token with its content on the file's only line, and none leaves the type out.
-pub(crate) fn are_wgcs(read: impl Fn(&str) -> Option<Vec<u8>>) -> bool {
-    const OPENING: &[u8] = br#"{"version":"1.0","truncation":null,"padding":null,"added_tokens":[{"content":"#;
-    read("tokenizer.json").is_some_and(|tokenizer| tokenizer.starts_with(OPENING))
-        && read("config.json").is_none_or(|config| !String::from_utf8_lossy(&config).contains("dtype\""))
+/// The `(layer, head)` pairs that a model's word times come from.
+pub fn alignment_heads(checkpoint: &Checkpoint) -> Result<Vec<(usize, usize)>, Error> {
+    let own = Settings::read(checkpoint.provenance(), "generation_config.json")?;
+    let heads = |decoder| generation::alignment_heads(&own, &decoder, &mut Vec::new());
+    Ok(checkpoint.dimensions().decoder.map(heads).unwrap_or_default())
 }
 
 /// What transformers, optimum, OpenVINO GenAI and WhisperKit read besides the graphs.
-pub(crate) struct SideFiles {
+pub struct SideFiles {
     files: Vec<(&'static str, Vec<u8>)>,
     alignment_heads: Vec<(usize, usize)>,
     warnings: Vec<String>,
 }
 
 impl SideFiles {
+    /// The names of the files.
+    pub const NAMES: [&str; 5] =
+        ["config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"];
+
     /// Completes the checkpoint's own side files, or builds them where it has none.
-    pub(crate) fn new(checkpoint: &Checkpoint) -> Result<Self, Error> {
+    pub fn new(checkpoint: &Checkpoint) -> Result<Self, Error> {
         let (vocabulary, provenance) = (checkpoint.vocabulary()?, checkpoint.provenance());
         let (dimensions, mut warnings) = (checkpoint.dimensions(), Vec::new());
         let decoder = dimensions.decoder.expect("a model with a vocabulary has a decoder");
@@ -67,22 +65,28 @@ impl SideFiles {
         let tables = tokenizer::tables(provenance, vocabulary)?;
         let contents =
             [config.to_json(), generation.to_json(), preprocessor.to_json(), tables, tokenizer_config.to_json()];
-        let files = NAMES.into_iter().zip(contents).collect();
+        let files = Self::NAMES.into_iter().zip(contents).collect();
         Ok(Self { files, alignment_heads, warnings })
     }
 
     /// The cross-attention heads that follow the audio, as (layer, head). Word times come from them.
-    pub(crate) fn alignment_heads(&self) -> &[(usize, usize)] {
+    pub fn alignment_heads(&self) -> &[(usize, usize)] {
         &self.alignment_heads
     }
 
     /// What had to be assumed or overruled.
-    pub(crate) fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
     /// Each file's name and content.
-    pub(crate) fn files(&self) -> Vec<(&'static str, Vec<u8>)> {
-        self.files.clone()
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        self.files.iter().map(|(name, bytes)| (*name, &bytes[..]))
+    }
+
+    /// The file of this name, parsed. It is null for any other name than [`NAMES`](Self::NAMES).
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        let found = self.files().find(|(known, _)| *known == name);
+        found.map(|(_, bytes)| serde_json::from_slice(bytes).expect("wgc writes JSON")).unwrap_or_default()
     }
 }

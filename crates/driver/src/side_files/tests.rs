@@ -19,14 +19,10 @@ fn build(checkpoint: Checkpoint, own: &[(&str, Value)]) -> Result<SideFiles, Err
     SideFiles::new(&checkpoint.with_provenance(provenance))
 }
 
-fn file(side: &SideFiles, name: &str) -> Value {
-    serde_json::from_slice(&side.files().into_iter().find(|file| file.0 == name).unwrap().1).unwrap()
-}
-
 #[test]
 fn bare_weights_get_openais_settings() {
     let side = build(model(51_865), &[]).unwrap();
-    let generation = file(&side, "generation_config.json");
+    let generation = side.json("generation_config.json");
     let suppressed: Vec<usize> = serde_json::from_value(generation["suppress_tokens"].clone()).unwrap();
     assert_eq!((suppressed.len(), &suppressed[..6]), (88, &[1, 2, 7, 8, 9, 10][..]));
     assert_eq!(suppressed[80..], [49_870, 50_254, 50_258, 50_358, 50_359, 50_360, 50_361, 50_362]);
@@ -58,7 +54,7 @@ fn settings_are_kept_but_shapes_outrank_them() {
         ("preprocessor_config.json", json!({"dither": 0.5, "chunk_length": 1, "n_samples": 16_000})),
         ("tokenizer_config.json", json!({"errors": "replace"})),
     ] {
-        let written = file(&side, name);
+        let written = side.json(name);
         assert!(!written.to_string().contains("/home/me"));
         expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&written[key], value, "{key}"));
     }
@@ -69,7 +65,7 @@ fn settings_are_kept_but_shapes_outrank_them() {
 fn generation_settings_move_out_of_the_models_config() {
     let config = json!({"max_length": 9, "num_beams": 3, "suppress_tokens": [5], "forced_decoder_ids": [[1, 272]]});
     let side = build(model(300), &[("config.json", config.clone())]).unwrap();
-    let (left, generation) = (file(&side, "config.json"), file(&side, "generation_config.json"));
+    let (left, generation) = (side.json("config.json"), side.json("generation_config.json"));
     assert!(config.as_object().unwrap().keys().all(|key| left.get(key).is_none()), "{left}");
     assert_eq!([&generation["max_length"], &generation["num_beams"]], [9, 3]);
 }
@@ -78,7 +74,7 @@ fn generation_settings_move_out_of_the_models_config() {
 fn stale_heads_and_ids_are_replaced_with_a_warning() {
     let stale = json!({"alignment_heads": [[1, 0], [31, 4]], "decoder_start_token_id": 50_258, "eos_token_id": 50_257});
     let side = build(model(300), &[("generation_config.json", stale)]).unwrap();
-    let generation = file(&side, "generation_config.json");
+    let generation = side.json("generation_config.json");
     assert_eq!((&generation["eos_token_id"], &generation["alignment_heads"]), (&json!(270), &json!([[1, 0], [1, 1]])));
     assert!(matches!(side.warnings(), [ids, heads] if ids.contains("token ids") && heads.contains("lacks")));
 }
@@ -105,6 +101,6 @@ fn the_tokenizer_lists_every_token_once() {
 #[test]
 fn written_files_are_a_fixed_point() {
     let first = build(model(300), &[]).unwrap();
-    let own: Vec<_> = first.files().into_iter().map(|(name, _)| (name, file(&first, name))).collect();
+    let own: Vec<_> = first.files().into_iter().map(|(name, _)| (name, first.json(name))).collect();
     assert!(build(model(300), &own).unwrap().files() == first.files());
 }

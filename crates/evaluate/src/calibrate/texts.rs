@@ -53,7 +53,7 @@ fn texts_of(model: &Checkpoint, pipeline: &Pipeline, window: &Window, turn: usiz
         Ok(())
     };
 
-    let mut prompt = special.prompt_for(language, forced.task);
+    let mut prompt = special.prompt(language, forced.task);
     write(prompt.clone(), positions / 2, 1.0, &|_, logits| greedy::top(logits))?;
     if let Some(rules) = TimestampRules::new(vocabulary) {
         prompt.pop();
@@ -65,6 +65,6 @@ fn texts_of(model: &Checkpoint, pipeline: &Pipeline, window: &Window, turn: usiz
         greedy::top(&words)
     };
     let other = special.languages.get(turn % special.languages.len().clamp(1, LANGUAGES)).map(|&(_, id)| id);
-    write(special.prompt_for(other, Task::Transcribe), FOREIGN_TOKENS, FOREIGN_WEIGHT, &novel)?;
+    write(special.prompt(other, Task::Transcribe), FOREIGN_TOKENS, FOREIGN_WEIGHT, &novel)?;
     Ok(texts)
 }

@@ -9,7 +9,6 @@ use crate::Error;
 impl Vocabulary {
     /// The vocabulary of a model with `size` tokens, from those that its tokenizer lists by id.
     /// With no `merges`, they are derived.
-    #[doc(hidden)]
     pub fn from_listed(listed: BTreeMap<usize, Token>, mut merges: Vec<Merge>, size: usize) -> Result<Self, Error> {
         let lists_specials = id_of(&listed, START_OF_TRANSCRIPT).is_some();
         let vocabulary = if !lists_specials && listed.keys().copied().eq(0..listed.len()) {

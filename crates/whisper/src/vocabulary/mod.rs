@@ -52,7 +52,6 @@ pub enum TokenKind {
 }
 
 impl Token {
-    #[doc(hidden)]
     pub fn new(bytes: impl Into<Vec<u8>>, kind: TokenKind) -> Self {
         Self { bytes: bytes.into(), kind }
     }
@@ -124,7 +123,6 @@ impl Vocabulary {
     }
 
     /// The ids that BPE gives for one word, with its leading space if it has one.
-    #[doc(hidden)]
     pub fn encode_word(&self, word: &str) -> Vec<usize> {
         merges::pieces(self, word.as_bytes(), usize::MAX).into_iter().filter_map(|piece| self.id(piece)).collect()
     }

@@ -70,12 +70,7 @@ impl SpecialTokens {
     }
 
     /// The prompt for a transcript without timestamps. An English-only model ignores `language`, a token's id.
-    pub fn prompt(&self, language: Option<usize>) -> Vec<usize> {
-        self.prompt_for(language, Task::Transcribe)
-    }
-
-    /// Like [`prompt`](Self::prompt), for either task.
-    pub fn prompt_for(&self, language: Option<usize>, task: Task) -> Vec<usize> {
+    pub fn prompt(&self, language: Option<usize>, task: Task) -> Vec<usize> {
         let task = if task == Task::Translate { self.translate } else { self.transcribe };
         let task = [language, task].map(|id| id.filter(|_| self.multilingual));
         [Some(self.start_of_transcript)].into_iter().chain(task).chain([self.no_timestamps]).flatten().collect()

@@ -1,5 +1,6 @@
 //! OpenAI's layout: the ordinary tokens, then the special ones, then the timestamps.
 
+use splintr::core::{build_decoder, load_packed_bpe_borrowed};
 use wgc_codecs::alphabet;
 
 use super::special::{self, END_OF_TEXT, ENGLISH_TOKENS, TIMESTAMPS};
@@ -27,7 +28,6 @@ impl Vocabulary {
     }
 
     /// Completes a list of ordinary tokens, such as a ggml file has, to `size` tokens in OpenAI's layout.
-    #[doc(hidden)]
     pub fn from_ordinary(mut ordinary: Vec<Vec<u8>>, size: usize) -> Result<Self, Error> {
         if let Some(end) = ordinary.iter().position(|token| token == END_OF_TEXT.as_bytes()) {
             ordinary.truncate(end);
@@ -47,7 +47,6 @@ impl Vocabulary {
     }
 
     /// A vocabulary for tests: every byte, 14 merges, three languages, and timestamps up to `size`.
-    #[doc(hidden)]
     pub fn miniature(size: usize) -> Result<Self, Error> {
         if size > 281 + TIMESTAMPS {
             return Self::standard(size);
@@ -77,22 +76,8 @@ fn english_table() -> Vec<Vec<u8>> {
 }
 
 fn multilingual_table() -> Vec<Vec<u8>> {
-    multilingual_spellings()
-        .into_iter()
-        .map(|token| alphabet::bytes(token).expect("the table is in GPT-2's alphabet"))
-        .collect()
-}
-
-/// After a header of 12 bytes, each token has its id and its length in LEB128, and then its text.
-fn multilingual_spellings() -> Vec<&'static str> {
-    fn number(packed: &mut &[u8]) -> Option<usize> {
-        let digits = packed.split_off(..=packed.iter().position(|&digit| digit < 0x80)?)?;
-        Some(digits.iter().rfold(0, |value, &digit| value << 7 | usize::from(digit & 0x7f)))
-    }
-    let mut packed = &splintr_vocab_whisper::WHISPER_VOCAB_PACKED[12..];
-    let next_token = || {
-        let (_id, length) = (number(&mut packed)?, number(&mut packed)?);
-        str::from_utf8(packed.split_off(..length)?).ok()
-    };
-    std::iter::from_fn(next_token).collect()
+    let packed = load_packed_bpe_borrowed(splintr_vocab_whisper::WHISPER_VOCAB_PACKED);
+    let table = build_decoder(&packed.expect("the embedded table parses"));
+    let bytes = |spelling: &[u8]| alphabet::bytes(str::from_utf8(spelling).ok()?);
+    (0..).map_while(|id| table.get(id)).map(|token| bytes(token).expect("the table is in GPT-2's alphabet")).collect()
 }

@@ -1,12 +1,12 @@
 //! A weight's calibrated codes: in memory when they are found, and then in a temporary file.
 
+use std::io;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use bytemuck::Pod;
-use wgc_ir::{Constant, DType, Derivation, Leaf, LeafError, Result};
+use wgc_ir::{Constant, Leaf, LeafError, Result};
 
 use crate::Spill;
 use crate::lattice::Lattice;
@@ -24,13 +24,11 @@ pub struct Solution {
 }
 
 impl Solution {
-    /// The weight that the codes stand for, which carries them.
-    pub fn into_weight(self, spill: &Arc<Spill>) -> io::Result<Constant> {
-        let rows = self.weight.row_count();
-        let codes = Spilled::constant(spill, rows, &self.codes)?;
-        let grids = Spilled::constant(spill, rows, self.grids.as_flattened())?;
-        let chosen = Chosen { lattice: self.lattice, codes, grids };
-        Ok(self.weight.derive(DType::F32, self.weight.shape(), chosen))
+    /// Moves the codes to a temporary file.
+    pub fn spill(self, spill: &Arc<Spill>) -> io::Result<Codes> {
+        let codes = Spilled::constant(spill, &self.weight, &self.codes)?;
+        let grids = Spilled::constant(spill, &self.weight, self.grids.as_flattened())?;
+        Ok(Codes { weight: self.weight, lattice: self.lattice, codes, grids })
     }
 }
 
@@ -38,9 +36,10 @@ impl Solution {
 struct Spilled<T>(Arc<Spill>, u64, PhantomData<T>);
 
 impl<T: Pod + Into<f32> + Send + Sync> Spilled<T> {
-    fn constant(spill: &Arc<Spill>, rows: usize, numbers: &[T]) -> io::Result<Constant> {
+    fn constant(spill: &Arc<Spill>, weight: &Constant, numbers: &[T]) -> io::Result<Constant> {
         let leaf = Self(spill.clone(), spill.append(numbers)?, PhantomData);
-        Ok(Constant::lazy("a temporary file", "calibrated codes", &[rows, numbers.len() / rows], leaf))
+        let ((file, tensor), rows) = (weight.origin().unwrap_or_default(), weight.row_count());
+Ok(Constant::lazy(file, tensor, &[rows, numbers.len() / rows], leaf))
     }
 }
 
@@ -54,13 +53,23 @@ impl<T: Pod + Into<f32> + Send + Sync> Leaf for Spilled<T> {
     }
 }
 
-pub(crate) struct Chosen {
-    pub lattice: Lattice,
-    codes: Constant,
+/// The codes that calibration chose for one weight. Cloning is cheap.
+#[derive(Clone)]
+pub struct Codes {
+    weight: Constant,
+    pub(crate) lattice: Lattice,
+    pub(crate) codes: Constant,
     grids: Constant,
 }
 
-impl Chosen {
+impl Codes {
+    /// Those of `part`, if it is all or some of the rows that they were chosen for.
+    pub(crate) fn of(&self, part: &Constant) -> Option<Self> {
+        let first = part.first_row_in(&self.weight)?;
+        let [codes, grids] = [&self.codes, &self.grids].map(|all| all.rows(first..first + part.row_count()).ok());
+        Some(Self { weight: part.clone(), lattice: self.lattice.clone(), codes: codes?, grids: grids? })
+    }
+
     pub(crate) fn grids(&self, rows: Range<usize>) -> Result<Vec<Affine>> {
         let mut grids = vec![[0.0; 2]; rows.len() * self.lattice.grid_len()];
         self.grids.read_rows(rows, grids.as_flattened_mut())?;
@@ -72,19 +81,5 @@ impl Chosen {
         self.codes.read_rows(rows.clone(), out)?;
         out.iter_mut().for_each(|code| *code += self.lattice.levels.lowest);
         self.grids(rows)
-    }
-}
-
-impl fmt::Display for Chosen {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, calibrated", self.lattice.scheme)
-    }
-}
-
-impl Derivation for Chosen {
-    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
-        let grids = self.codes(rows, out)?;
-        self.lattice.decode(out, &grids);
-        Ok(())
     }
 }

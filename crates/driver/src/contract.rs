@@ -1,0 +1,133 @@
+//! What a consumer can take and how it computes. Refusals, the weight plan and `wgc verify` follow from it.
+
+use wgc_whisper::Checkpoint;
+use wgc_whisper::mel::{FULL_WINDOW, POSITIONS_PER_SECOND};
+
+use crate::{Error, Precision, Recipe, Result, Settings};
+
+/// What a target declares about its consumer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Contract {
+    /// What messages call the consumer.
+    pub name: String,
+    /// What its files hold.
+    pub form: Form,
+    /// Whether it refuses to load an encoder alone.
+    pub needs_decoder: bool,
+    /// The windows that it can feed.
+    pub window: Window,
+    /// Whether each length must be known when compiling.
+    pub static_shapes: bool,
+    /// What it computes in.
+    pub arithmetic: Arithmetic,
+    /// The only precision that the format has beside a mode, if there is no choice.
+    pub quantized_precision: Option<Precision>,
+    /// Whether it gives each word's time, from the alignment heads.
+    pub word_times: bool,
+}
+
+/// What a consumer's files hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Form {
+    /// Tensor graphs, in which each matrix can have a scheme of its own.
+    Graphs,
+    /// Weights alone, with one scheme for all matrices. The runtime has Whisper built in.
+    Weights {
+        /// Whether the convolutions get that scheme too.
+        quantizes_convolutions: bool,
+    },
+}
+
+/// The lengths of audio that a consumer can feed its encoder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Window {
+    /// Whatever the model has.
+    Any,
+    /// Any whole number of seconds.
+    WholeSeconds,
+    /// Thirty seconds, whatever the model has.
+    ThirtySeconds,
+}
+
+/// What a consumer computes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arithmetic {
+    /// The precision that the model is stored in.
+    ModelPrecision,
+    /// f32 on a CPU. Another device may choose f16.
+    F32,
+    /// f32, but whatever multiplies an f16 matrix is first rounded to f16.
+    F16Operands,
+}
+
+impl Contract {
+    /// A consumer that runs graphs as they are written, and has no limits.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            form: Form::Graphs,
+            needs_decoder: false,
+            window: Window::Any,
+            static_shapes: false,
+            arithmetic: Arithmetic::ModelPrecision,
+            quantized_precision: None,
+            word_times: false,
+        }
+    }
+
+    /// The options that other targets have and this consumer cannot use, each with the reason.
+    pub fn unusable_options(&self) -> Vec<(&'static str, &'static str)> {
+        let all = [
+            (self.needs_decoder, "encoder-only", "it needs the decoder too"),
+            (self.form != Form::Graphs, "fold-layer-norm", "it applies each layer norm itself"),
+            (self.window == Window::ThirtySeconds, "audio-ctx", "it always feeds 30 seconds"),
+        ];
+        all.into_iter().filter_map(|(applies, name, reason)| applies.then_some((name, reason))).collect()
+    }
+
+    /// Refuses settings that the consumer cannot follow, whatever the model.
+    pub fn check_settings(&self, settings: &Settings) -> Result<()> {
+        let name = &self.name;
+        let is_given = |option: &str| settings.given_options().any(|given| given == option);
+        if let Some((option, reason)) = self.unusable_options().into_iter().find(|(option, _)| is_given(option)) {
+            return Err(Error::Settings(format!("{name} cannot use --{option}: {reason}. Leave that out")));
+        }
+        match (self.quantized_precision, settings.precision, &settings.quantization) {
+            (Some(only), Some(asked), Some(mode)) if only != asked => Err(Error::Settings(format!(
+                "{name} cannot use --precision {asked} with {mode}: the format then stores {only}. Leave one of them out"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a model that the consumer cannot run with this recipe, and gives any warning about it.
+    pub(crate) fn check_model(&self, model: &Checkpoint, recipe: &Recipe) -> Result<Option<String>> {
+        let (name, positions) = (&self.name, model.dimensions().encoder.positions);
+        let refusal = match self.window {
+            _ if self.needs_decoder && model.dimensions().decoder.is_none() => {
+                format!("{name} cannot run this model: it is an encoder alone. Give the whole model")
+            }
+            _ if self.static_shapes && recipe.pool_silence && recipe.audio_ctx.is_none() => format!(
+                "{name} needs static shapes, so --pool-silence must be told how long the speech can be. \
+                 Give a window shorter than the model's own: --audio-ctx 500 is for 10 seconds"
+            ),
+            Window::WholeSeconds if recipe.audio_ctx.is_some() && positions % POSITIONS_PER_SECOND != 0 => format!(
+                "{name} counts its window in whole seconds, so --audio-ctx must be a multiple of {POSITIONS_PER_SECOND}, \
+                 such as {}",
+                positions.next_multiple_of(POSITIONS_PER_SECOND)
+            ),
+            Window::ThirtySeconds if positions != FULL_WINDOW => {
+                return Ok(Some(format!(
+                    "this model's window has {positions} positions, and {name} feeds up to {FULL_WINDOW}. \
+                     Longer speech fails or is lost"
+                )));
+            }
+            _ => return Ok(None),
+        };
+        Err(Error::Refused(refusal))
+    }
+}

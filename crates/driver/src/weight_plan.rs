@@ -1,0 +1,106 @@
+//! Decides how each matrix is stored. Passes, writers, calibration, `inspect` and `verify` all read the result.
+//!
+//! The rule looks only at a matrix's place, so it needs no audio and serves any fine-tune. `docs/precision.md` has the
+//! measurements behind it.
+
+use std::collections::BTreeMap;
+
+use wgc_ir::{Constant, Result};
+use wgc_passes::Quantize;
+use wgc_quantize::{Compressed, Scheme, Storage};
+use wgc_whisper::{Checkpoint, Half, Part, WeightId};
+
+use crate::{Calibration, Form};
+
+/// The share of its half's weights past which a palettized model cannot afford a position table in f16.
+const COSTLY_SHARE: f64 = 0.05;
+const USUAL: &str = "the mode's own scheme";
+const INHERITED: &str = "small, and every layer inherits its error";
+
+/// How each matrix of a quantized model is stored. It is empty if all weights stay floats.
+#[derive(Clone, Default)]
+pub struct WeightPlan(BTreeMap<WeightId, Storage>);
+
+impl WeightPlan {
+    /// The plan for a mode that gives most matrices `usual`.
+    pub(crate) fn new(model: &Checkpoint, usual: Scheme, form: Form, calibration: Option<&Calibration>) -> Self {
+        let plan = |(id, _): (WeightId, &Constant)| {
+            let mut storage = match form {
+                Form::Graphs => in_graph(model, id, usual),
+                Form::Weights { quantizes_convolutions } => in_weights_file(model, id, usual, quantizes_convolutions),
+            };
+            storage.codes = calibration.and_then(|calibration| calibration.codes.get(&id)).cloned();
+            (id, storage)
+        };
+        Self(model.weights_by_id().filter(|(_, weight)| weight.shape().len() > 1).map(plan).collect())
+    }
+
+    /// Each matrix, in the order of [`WeightId`].
+    pub fn iter(&self) -> impl Iterator<Item = (WeightId, &Storage)> {
+        self.0.iter().map(|(id, storage)| (*id, storage))
+    }
+
+    /// How a weight is stored, if it is a matrix that the plan covers.
+    pub fn get(&self, id: WeightId) -> Option<&Storage> {
+        self.0.get(&id)
+    }
+
+    /// A weight's scheme, unless it stays in floating point.
+    pub fn scheme(&self, id: WeightId) -> Option<Scheme> {
+        self.get(id)?.scheme
+    }
+
+    /// A weight's codes and scales, unless it stays in floating point.
+    pub fn compress(&self, id: WeightId, weight: &Constant) -> Result<Option<Compressed>> {
+        self.get(id).map_or(Ok(None), |storage| storage.compress(weight))
+    }
+
+    /// The pass that applies the plan to a graph.
+    pub fn pass(&self) -> Quantize {
+        Quantize(self.iter().map(|(id, storage)| (id.scope(), storage.clone())).collect())
+    }
+
+    pub(crate) fn retain(&mut self, is_written: impl Fn(WeightId) -> bool) {
+        self.0.retain(|id, _| is_written(*id));
+    }
+}
+
+/// A graph can spend more bits on the matrices that matter most.
+fn in_graph(model: &Checkpoint, id: WeightId, usual: Scheme) -> Storage {
+    const FIRST_ATTENTION: &str = "the first attention is more sensitive than the later ones";
+    let (float, int8) = (None, Some(Scheme::Int8));
+    let (is_first_layer, is_four_bit) = (id.half == Half::Encoder && id.layer == Some(0), usual.bits() == 4);
+    let (scheme, reason) = match id.part {
+        Part::Positions if matches!(usual, Scheme::Palette(_)) && share_of_positions(model, id) > COSTLY_SHARE => {
+            (int8, "sensitive, but a large part of so small a model")
+        }
+        Part::Positions | Part::Conv1 => (float, INHERITED),
+        Part::Conv2 => (int8, "every layer inherits its error"),
+        Part::Value(_) | Part::AttentionOutput(_) if is_first_layer => (float, "the most sensitive matrices of Whisper"),
+        Part::Query(_) | Part::Key(_) if is_first_layer && usual == Scheme::Int8 => (float, FIRST_ATTENTION),
+        Part::Query(_) | Part::Key(_) if is_first_layer && is_four_bit => (int8, FIRST_ATTENTION),
+        Part::TokenEmbedding | Part::Logits if usual != Scheme::Signed8 => (int8, "the vocabulary is also read as a table"),
+        Part::Value(_) | Part::AttentionOutput(_) if is_four_bit => (int8, "values and outputs are the next most sensitive"),
+        _ if !model[id].row_len().is_multiple_of(usual.block_len()) => (int8, "its rows do not divide into groups"),
+        _ => (Some(usual), USUAL),
+    };
+    Storage::new(scheme, reason)
+}
+
+/// The runtime of a weights-only format says which matrices are quantized.
+fn in_weights_file(model: &Checkpoint, id: WeightId, usual: Scheme, quantizes_convolutions: bool) -> Storage {
+    if id.part == Part::Positions || matches!(id.part, Part::Conv1 | Part::Conv2) && !quantizes_convolutions {
+        return Storage::new(None, "the runtime takes it only as floats");
+    }
+    let mut storage = Storage::new(Some(usual), USUAL);
+    storage.norm = id.norm_before().map(|norm| model[norm].clone());
+    storage
+}
+
+/// The part of a half's weights that is its position table. Of the encoder's, only the window's rows are stored.
+fn share_of_positions(model: &Checkpoint, table: WeightId) -> f64 {
+    let rows = if table.half == Half::Encoder { model.dimensions().encoder.positions } else { model[table].row_count() };
+    let others = model.weights_by_id().filter(|(id, _)| id.half == table.half && *id != table);
+    let (own, others) = (rows * model[table].row_len(), others.map(|(_, weight)| weight.element_count()).sum::<usize>());
+    own as f64 / (own + others) as f64
+}

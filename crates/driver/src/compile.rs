@@ -51,7 +51,7 @@ impl Planned {
         if checkpoint.dimensions().decoder.is_none() && !settings.encoder_only {
             plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
         }
-        if plan.recipe.contract.form == Form::Graphs && plan.stored_model.is_none() {
+        if plan.recipe.contract.form == Form::Graphs {
             let graphs = plan.groups.iter().filter(|group| group.follows_recipe).flat_map(|group| &group.graphs);
             let scopes: HashSet<&str> = graphs.flat_map(|graph| graph.module.nodes()).map(|node| &*node.scope).collect();
             let is_applied = plan.recipe.has_graph_scheme();
@@ -153,9 +153,9 @@ impl Compiled {
 
     /// The size of what an app needs: one copy of each model, and the side files.
     pub fn shipped_bytes(&self) -> u64 {
-        // A bundle that has another's weights is a second form of the same model.
-        let links = self.files.iter().filter(|(_, file)| matches!(file, File::SameAs(_)));
-        let copies: HashSet<&str> = links.map(|(path, _)| self.files.entry_of(path)).collect();
+        // Where two bundles have the same weights, the first is the source form of the second.
+        let source = |(_, file): (_, &File)| if let File::SameAs(first) = file { Some(self.files.entry_of(first).to_owned()) } else { None };
+        let copies: HashSet<String> = self.files.iter().filter_map(source).collect();
         let entries = crate::output::entries(&self.files);
         entries.iter().filter(|entry| !copies.contains(entry.name)).map(|entry| entry.bytes).sum()
     }

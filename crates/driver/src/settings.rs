@@ -105,6 +105,8 @@ impl Settings {
         usable.compiled_only &= keeps("compiled-only");
         usable.pool_silence &= keeps("pool-silence");
         usable.options.retain(|option, _| keeps(option));
+        let only = target.contract().quantized_precision.filter(|_| self.quantization.is_some());
+        usable.precision.take_if(|asked| only.is_some_and(|only| only != *asked));
         usable
     }
 }

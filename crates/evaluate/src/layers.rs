@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 use wgc_driver::Signal;
-use wgc_ir::DType;
 
-use crate::stage::Stage;
-use crate::trace::{Trace, output_key};
+use crate::runner::stage::Stage;
+use crate::runner::trace::{Trace, output_key};
 
 pub(crate) const F16_MAX: f32 = 65504.0;
 /// Most of each logit is common to all tokens and cancels, so what is left has a larger relative error.
@@ -46,7 +45,7 @@ pub struct OutputReport {
     pub name: String,
     /// Its relative error.
     pub error: f64,
-    /// The largest error that passes.
+    /// The largest error that is usual for the mode.
     pub bound: f64,
 }
 
@@ -67,7 +66,7 @@ impl GraphReport {
             };
             if layer.overflow.is_none() {
                 layer.peak = layer.peak.max(peak);
-                if module.type_of(node.result()).dtype == DType::F16 && peak > 0.0 {
+                if stage.is_f16(node) && peak > 0.0 {
                     layer.headroom = Some(layer.headroom.unwrap_or(f32::INFINITY).min(F16_MAX / peak));
                     layer.overflow = (peak > F16_MAX).then(|| node.scope.to_string());
                 }

@@ -1,39 +1,42 @@
-//! Runs what a target ships over real speech, as its consumer would, and says how far it is from the plain model.
+//! Runs compiled models over speech: to [`verify`] them, to [`compare`] them, and to [`calibrate`] their weights.
 //!
-//! A [`Reference`] hears the speech once. It then [verifies](Reference::verify) any number of builds. This checks
-//! arithmetic, not any device, and knows a target only by its graphs' [`Signal`](wgc_driver::Signal)s.
+//! This checks arithmetic, not any device. It knows a target only by its contract and its graphs'
+//! [`Signal`](wgc_driver::Signal)s. Start at `verify.rs`.
 
 mod accuracy;
+mod activity;
 mod calibrate;
-mod decoder;
-mod feed;
-mod greedy;
+mod checks;
+mod compare;
+mod config;
+mod derailment;
 mod layers;
-mod pipeline;
 pub mod plain;
 mod probe;
 mod reference;
+mod runner;
 mod score;
-mod stage;
+mod stored;
 mod timestamps;
-mod trace;
-mod verdict;
+mod verify;
+mod word_times;
 mod workers;
 
-pub use accuracy::{Accuracy, ClipAccuracy, Transcripts};
-pub use calibrate::{Calibrator, Corpus};
+pub use accuracy::{Accuracy, ClipAccuracy, Transcripts, WindowTranscripts};
+pub use calibrate::calibrate;
+pub use checks::{Check, Fault, FaultKind, Question};
+pub use compare::{Comparison, Row, compare, jobs_for_modes};
+pub use derailment::Derailment;
 pub use layers::{GraphReport, LayerReport, OutputReport};
-pub use reference::{EvalConfig, Reference};
+pub use reference::{Reference, SpeechUsed};
 pub use timestamps::Timestamps;
-pub use verdict::{Limits, Verification};
+pub use verify::{Verdict, Verification, VerifyOptions, verify};
+pub use word_times::WordTimes;
 
-/// Hears, on any thread, that one more window of speech has been through one model.
-pub type Progress<'a> = dyn Fn() + Sync + 'a;
-
-fn unreadable(error: wgc_speech::Error) -> wgc_driver::Error {
+fn speech_error(error: wgc_speech::Error) -> wgc_driver::Error {
     wgc_driver::Error::Speech(error.into())
 }
 
-fn unspillable(error: std::io::Error) -> wgc_driver::Error {
+fn temp_file_error(error: std::io::Error) -> wgc_driver::Error {
     wgc_driver::Error::write(&std::env::temp_dir())(error)
 }

@@ -1,7 +1,10 @@
 //! Whisper's functions in f32, before any pass.
 
+use std::sync::Arc;
+
 use wgc_driver::{Graph, Result, Signal, Signature};
-use wgc_ir::{Constant, DType, Dim, Layout, Op, Value, shape};
+use wgc_ir::{Constant, DType, Dim, Layout, Module, Op, Value, shape};
+use wgc_passes::Pass;
 use wgc_whisper::{Checkpoint, Decoding, mel};
 
 /// The output of [`cached_decoder`] that holds what the logits are a linear function of.
@@ -12,7 +15,7 @@ pub(crate) const AUDIO: &str = "audio";
 pub(crate) fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
     let (sizes, mut signature) = (checkpoint.dimensions(), Signature::new("spectrogram", checkpoint, 1));
     let samples = signature.take("samples", DType::F32, shape![sizes.window_samples()], Signal::Samples)?;
-    let mel = mel::spectrogram(&mut signature, samples, sizes.mels)?;
+    let mel = mel::spectrogram(&mut signature, samples, checkpoint.mel_filters())?;
     signature.give("mel", mel, DType::F32, Signal::Mel)?;
     signature.finish("")
 }
@@ -63,9 +66,7 @@ fn decode(checkpoint: &Checkpoint, mut signature: Signature, tokens: Value, posi
 
 /// From any number of the decoder's last states to their logits.
 pub(crate) fn head(checkpoint: &Checkpoint) -> Result<Option<Graph>> {
-    let Some(matrix) = checkpoint.untied_output().or(checkpoint.weight("decoder.embed_tokens.weight")) else {
-        return Ok(None);
-    };
+    let Some(matrix) = checkpoint.dimensions().decoder.map(|_| &checkpoint[checkpoint.output_id()]) else { return Ok(None) };
     let mut signature = Signature::new("head", checkpoint, 1);
     let states =
         signature.input(STATES, wgc_ir::TensorType::new(DType::F32, shape![Dim::symbol("steps"), matrix.row_len()]));
@@ -73,4 +74,9 @@ pub(crate) fn head(checkpoint: &Checkpoint) -> Result<Option<Graph>> {
     let logits = signature.apply(Op::Linear, &[states, matrix])?;
     signature.output("logits", logits);
     signature.finish("").map(Some)
+}
+
+/// A module after some passes.
+pub(crate) fn rewritten(module: &Module, passes: &[Arc<dyn Pass>]) -> Result<Module> {
+    Ok(passes.iter().try_fold(module.clone(), |module, pass| pass.run(&module, &mut Vec::new()))?)
 }

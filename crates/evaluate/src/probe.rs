@@ -1,27 +1,24 @@
 //! Follows one window through every layer of every graph that ships, and of the models that those are held to.
 
-use std::sync::Arc;
-
-use wgc_driver::{Build, Graph, Recipe, Result, Signal};
-use wgc_ir::Constant;
-use wgc_passes::Pass;
+use wgc_driver::{Recipe, Result};
+use wgc_ir::{Constant, Module, Role};
 use wgc_whisper::Checkpoint;
 
-use crate::decoder::Decoder;
-use crate::feed::{StepInputs, WindowState};
-use crate::pipeline::{Pipeline, unrounded};
-use crate::score::Prepared;
-use crate::stage::{Purpose, Stage};
-use crate::trace::Trace;
+use crate::runner::decoder::Decoder;
+use crate::runner::feed::{StepInputs, WindowState};
+use crate::runner::pipeline::{Pipeline};
+use crate::score::EncodedWindow;
+use crate::runner::stage::{Purpose, Stage};
+use crate::runner::trace::Trace;
 use crate::{GraphReport, Reference, plain};
 
 /// A text of fewer tokens hardly uses a cache.
-const TELLING_CHOICES: usize = 8;
+const MIN_CHOICES: usize = 8;
 /// Stands for a text where the tokens are unknown.
 const ANY_TEXT: [usize; 4] = [0, 1, 2, 3];
 
 pub(crate) struct Probe {
-    pub prepared: Prepared,
+    pub encoded: EncodedWindow,
     /// One for each stage of the pipeline.
     pub traces: Vec<Trace>,
     samples: Vec<f32>,
@@ -31,11 +28,11 @@ pub(crate) struct Probe {
 impl Probe {
     pub(crate) fn new(reference: &Reference, pipeline: &Pipeline) -> Result<Self> {
         let clips = reference.clips.iter().enumerate();
-        let windows = clips.flat_map(|(clip, answer)| {
-            answer.windows.iter().enumerate().map(move |(index, window)| (clip, index, window.text.as_ref()))
+        let windows = clips.flat_map(|(clip, expected)| {
+            expected.windows.iter().enumerate().map(move |(index, window)| (clip, index, window.text.as_ref()))
         });
         let (clip, window, text) = windows
-            .min_by_key(|(.., text)| text.is_none_or(|text| text.choices.len() < TELLING_CHOICES))
+            .min_by_key(|(.., text)| text.is_none_or(|text| text.choices.len() < MIN_CHOICES))
             .expect("there is a clip, and it has a window");
         let (prompt_len, text) = match text {
             Some(text) => (text.prompt.len(), [&text.prompt[..], &text.choices[..text.choices.len() - 1]].concat()),
@@ -54,7 +51,7 @@ impl Probe {
                 .try_for_each(|piece| decoder.feed(piece, &mut traces).map(drop))?;
             so_far.outputs = decoder.state.outputs;
         }
-        Ok(Self { prepared: Prepared { clip, window, state }, traces, samples, text })
+        Ok(Self { encoded: EncodedWindow { clip, window, state }, traces, samples, text })
     }
 
     /// Each graph that ships, against another model's trace.
@@ -65,51 +62,32 @@ impl Probe {
 
     /// What the plain model gives. Each half gets what the pipeline's own half got, so a fault stays where it is.
     ///
-    /// It is pooled if the build is, since only then do their layers have the same rows. The KL judges the pooling.
-    pub(crate) fn expected(&self, pipeline: &Pipeline, model: &Checkpoint, recipe: &Recipe) -> Result<Trace> {
-        self.trace(pipeline, model, |_| Vec::from_iter(recipe.pooling()))
+    /// It is pooled if the recipe is, since only then do their layers have the same rows. The KL judges the pooling.
+    pub(crate) fn plain(&self, pipeline: &Pipeline, model: &Checkpoint, recipe: &Recipe) -> Result<Trace> {
+        self.trace(pipeline, model, |module| plain::rewritten(module, recipe.pooling_pass().as_slice()))
     }
 
-    /// What the plain model gives with the build's own weights: it has had the recipe's passes, and nothing else.
+    /// What the plain model gives with the weights that the recipe stores, in f32 arithmetic.
     /// A graph must agree with this closely, however far quantizing has taken both from the original.
-    pub(crate) fn twin(&self, pipeline: &Pipeline, build: &Build) -> Result<Trace> {
-        self.trace(pipeline, &build.calibrated, |plain| {
-            let gives_the_same =
-                |graph: &&Graph| plain.module.outputs().iter().any(|port| gives(graph, &plain.signals[&port.name]));
-            // An encoder may keep its output to itself, and give the decoder's keys and values.
-            let has_its_layers = |graph: &&Graph| {
-                plain
-                    .module
-                    .taps()
-                    .last()
-                    .is_some_and(|last| graph.module.taps().iter().any(|tap| tap.name == last.name))
-            };
-            let graphs = || build.emitted.iter().map(|emitted| &emitted.graph);
-            let shipped = graphs().find(gives_the_same).or_else(|| graphs().find(has_its_layers));
-            let has = |pass: &Arc<dyn Pass>| {
-                shipped.is_some_and(|graph| graph.passes.iter().any(|own| own.name() == pass.name()))
-            };
-            build.plan.recipe.passes().into_iter().filter(has).collect()
+    pub(crate) fn with_same_weights(&self, pipeline: &Pipeline, model: &Checkpoint, recipe: &Recipe) -> Result<Trace> {
+        let before = Vec::from_iter(recipe.pooling_pass().into_iter().chain(recipe.folding_passes()));
+        let after = recipe.precision_pass().filter(|_| recipe.computes_in_f32);
+        self.trace(pipeline, model, |module| {
+            plain::rewritten(&with_decoded_weights(&plain::rewritten(module, &before)?, recipe)?, after.as_slice())
         })
     }
 
-    fn trace(
-        &self,
-        pipeline: &Pipeline,
-        model: &Checkpoint,
-        passes: impl Fn(&Graph) -> Vec<Arc<dyn Pass>>,
-    ) -> Result<Trace> {
+    fn trace(&self, pipeline: &Pipeline, model: &Checkpoint, rewrite: impl Fn(&Module) -> Result<Module>) -> Result<Trace> {
         let decodes = pipeline.paths.iter().any(|path| pipeline.stages[path.stage].is_shipped());
         let decoder = decodes.then(|| plain::decoder_on(model, &self.text));
-        let (mut all, mut audio) = (Trace::default(), self.prepared.state.audio.clone());
-        for graph in [plain::spectrogram(model), plain::encoder(model)].into_iter().chain(decoder) {
+        let (mut all, mut audio) = (Trace::default(), self.encoded.state.audio.clone());
+        for (index, graph) in [plain::spectrogram(model), plain::encoder(model)].into_iter().chain(decoder).enumerate() {
             let (graph, mut trace) = (graph?, Trace::default());
-            let module = passes(&graph)
-                .iter()
-                .try_fold(graph.module.clone(), |module, pass| pass.run(&module, &mut Vec::new()))?;
-            let stage = Stage::new(&graph, &unrounded(&module)?, Purpose::Plain, false)?;
+            // No recipe applies to the spectrogram.
+            let module = if index == 0 { graph.module.clone() } else { rewrite(&graph.module)? };
+            let stage = Stage::new(&graph, &module, Purpose::Plain, false)?;
             let mut state =
-                WindowState { held: Default::default(), audio: audio.clone(), ..self.prepared.state.clone() };
+                WindowState { held: Default::default(), audio: audio.clone(), ..self.encoded.state.clone() };
             let inputs = state.inputs(&stage, &StepInputs { samples: &self.samples, ..StepInputs::default() })?;
             state.absorb(&stage, stage.run(&mut stage.session(), inputs, Some((&mut trace, None)))?);
             audio = audio.or(state.audio);
@@ -119,34 +97,15 @@ impl Probe {
     }
 }
 
-/// Whether a graph has an output of this kind, in any layout.
-fn gives(graph: &Graph, kind: &Signal) -> bool {
-    let mut signals = graph.module.outputs().iter().filter_map(|port| graph.signals.get(&port.name));
-    signals.any(|signal| std::mem::discriminant(signal) == std::mem::discriminant(kind))
-}
-
-/// The first matrix that is stored further from its original than `bound`, with its relative error.
-pub(crate) fn misstored_matrix<'c>(
-    original: &'c Checkpoint,
-    stored: &Checkpoint,
-    bound: f64,
-) -> Result<Option<(&'c str, f64)>> {
-    for (name, weight) in original.weights().filter(|(_, weight)| weight.shape().len() > 1) {
-        let error = stored.weight(name).map_or(Ok(f64::INFINITY), |stored| relative_error(stored, weight))?;
-        if error > bound {
-            return Ok(Some((name, error)));
-        }
-    }
-    Ok(None)
-}
-
-fn relative_error(ours: &Constant, original: &Constant) -> Result<f64> {
-    let (mut error, mut norm) = (0.0, f64::MIN_POSITIVE);
-    for rows in original.blocks() {
-        let [got, wanted] = [ours, original].map(|weight| weight.rows(rows.clone())?.to_vec());
-        for (got, wanted) in got?.into_iter().zip(wanted?) {
-            (error, norm) = (error + f64::from(got - wanted).powi(2), norm + f64::from(wanted).powi(2));
-        }
-    }
-    Ok((error / norm).sqrt())
+/// Replaces each matrix that the recipe quantizes by what its codes stand for.
+fn with_decoded_weights(module: &Module, recipe: &Recipe) -> Result<Module> {
+    let plan = recipe.weights.pass();
+    Ok(module.rewrite(|builder, node, _| {
+        let Some((weight, storage)) = plan.storage_of(node) else { return Ok(None) };
+        // The Neural Engine's layout stores the encoder's position table transposed, so its scales run the other way.
+        let is_transposed = recipe.optimize_ane && node.role == Some(Role::Positions) && module.name() == "encoder";
+        let turn = |matrix: &Constant| if is_transposed { matrix.transpose() } else { Ok(matrix.clone()) };
+        let Some(compressed) = storage.compress(&turn(weight)?)? else { return Ok(None) };
+        Ok(Some(vec![builder.constant(turn(&compressed.values())?)]))
+    })?)
 }

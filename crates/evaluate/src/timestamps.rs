@@ -5,14 +5,14 @@ use std::ops::Range;
 use serde::Serialize;
 use wgc_whisper::vocabulary::Vocabulary;
 
-use crate::greedy::{log_sum, top};
+use crate::runner::greedy::{log_sum, top};
 
 const SECONDS_PER_TIMESTAMP: f64 = 0.02;
 /// The first timestamp may be one second in, at most.
 const MAX_FIRST_TIMESTAMP: usize = 50;
 /// An end that moves by more than half a second is another.
 const NEAR: usize = 25;
-/// A close call is no loss: the reference's end must have become this many times less likely too.
+/// A narrow miss is no loss: the reference's end must have become this many times less likely too.
 const LOSS_FACTOR: f64 = 4.0;
 
 /// How the ends of the reference's segments fare, given its text so far.
@@ -26,7 +26,7 @@ pub struct Timestamps {
     pub shift: f64,
 }
 
-/// The ids of a vocabulary's timestamps, which are called marks here.
+/// The ids of a vocabulary's timestamps.
 pub(crate) struct TimestampRules {
     ids: Range<usize>,
     end_of_text: usize,
@@ -39,7 +39,7 @@ impl TimestampRules {
         (count > 0).then(|| Self { ids: first..first + count, end_of_text: vocabulary.special().end_of_text })
     }
 
-    /// Marks come in pairs and never go back, and one is taken when together they outweigh every word.
+    /// Timestamps come in pairs and never go back, and one is taken when together they outweigh every word.
     pub(crate) fn choose(&self, choices: &[usize], logits: &[f32]) -> Option<usize> {
         let is_timestamp = |id: &usize| self.ids.contains(id);
         let (latest, end) = (choices.iter().copied().rfind(is_timestamp), self.end_of_text);
@@ -51,25 +51,29 @@ impl TimestampRules {
         };
         let best = |ids: Range<usize>| top(logits.get(ids.clone())?).map(|index| ids.start + index);
         match (best(words), best(ids.clone())) {
-            (Some(word), Some(mark)) if log_sum(&logits[ids]) > f64::from(logits[word]) => Some(mark),
-            (word, mark) => word.or(mark),
+            (Some(word), Some(timestamp)) if log_sum(&logits[ids]) > f64::from(logits[word]) => Some(timestamp),
+            (word, timestamp) => word.or(timestamp),
         }
+    }
+
+    /// The steps at which `choices` end a segment.
+    pub(crate) fn segment_ends(&self, choices: &[usize]) -> impl Iterator<Item = usize> {
+        (1..choices.len()).filter(|&step| self.ids.contains(&choices[step]) && !self.ids.contains(&choices[step - 1]))
     }
 
     /// For each step at which `choices` end a segment: how far the model moves that end, or `None` if it loses it.
     /// `logits` gives the reference's and the model's for a step.
     pub(crate) fn shifts<'l>(&self, choices: &[usize], logits: impl Fn(usize) -> [&'l [f32]; 2]) -> Vec<Option<f64>> {
-        let ends_segment = |&step: &usize| self.ids.contains(&choices[step]) && !self.ids.contains(&choices[step - 1]);
         let shift = |step: usize| {
-            let (mark, [wanted, got]) = (choices[step], logits(step));
-            let near = mark.saturating_sub(NEAR).max(self.ids.start)..(mark + NEAR + 1).min(self.ids.end);
+            let (timestamp, [wanted, got]) = (choices[step], logits(step));
+            let near = timestamp.saturating_sub(NEAR).max(self.ids.start)..(timestamp + NEAR + 1).min(self.ids.end);
             let likelihood = |logits: &[f32]| log_sum(&logits[near.clone()]) - log_sum(logits);
             let own = self.choose(&choices[..step], got).filter(|own| near.contains(own));
-            let is_close_call = likelihood(wanted) - likelihood(got) < LOSS_FACTOR.ln();
-            let own = own.or_else(|| top(&got[near.clone()]).map(|index| near.start + index).filter(|_| is_close_call));
-            own.map(|own| own.abs_diff(mark) as f64 * SECONDS_PER_TIMESTAMP)
+            let is_narrow_miss = likelihood(wanted) - likelihood(got) < LOSS_FACTOR.ln();
+            let own = own.or_else(|| top(&got[near.clone()]).map(|index| near.start + index).filter(|_| is_narrow_miss));
+            own.map(|own| own.abs_diff(timestamp) as f64 * SECONDS_PER_TIMESTAMP)
         };
-        (1..choices.len()).filter(ends_segment).map(shift).collect()
+        self.segment_ends(choices).map(shift).collect()
     }
 }
 
@@ -85,7 +89,7 @@ impl Timestamps {
 mod tests {
     use super::*;
 
-    /// Words 0 and 1, the end, and 100 marks from id 3.
+    /// Words 0 and 1, the end, and 100 timestamps from id 3.
     const RULES: TimestampRules = TimestampRules { ids: 3..103, end_of_text: 2 };
 
     fn favouring(ids: &[(usize, f32)]) -> Vec<f32> {
@@ -93,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn marks_open_a_text_come_in_pairs_and_never_go_back() {
+    fn timestamps_open_a_text_come_in_pairs_and_never_go_back() {
         let logits = favouring(&[(0, 5.0), (2, 1.0), (10, 2.0), (40, 1.5), (90, 3.0)]);
         let after = [&[][..], &[10], &[10, 0], &[10, 0, 40], &[10, 0, 95], &[10, 0, 40, 40]];
         assert_eq!(after.map(|choices| RULES.choose(choices, &logits).unwrap()), [10, 0, 0, 90, 2, 0]);

@@ -11,7 +11,7 @@ use wgc_whisper::Provenance;
 use super::manifest::{Listed, MANIFEST, Manifest, Output};
 use super::staging::Staging;
 use super::{Entry, FolderComparison, entries, holds_input, stream};
-use crate::{Compiled, Error, Progress, Result, VERSION, fingerprint};
+use crate::{Compiled, Error, Progress, Result, SideFiles, VERSION, fingerprint};
 
 /// How many folders deep stale files are sought.
 const MAX_DEPTH: usize = 4;
@@ -130,7 +130,7 @@ impl Delivery {
         for Entry { name, is_folder, .. } in &present {
             let path = folder.join(name);
             let what = match (path.is_dir(), is_folder) {
-                _ if holds_input(&path, &self.input) && !self.is_same(folder, name)? => {
+                _ if holds_input(&path, &self.input) && !(SideFiles::NAMES.contains(name) && self.is_same(folder, name)?) => {
                     "the model being compiled, or a part of it"
                 }
                 (true, false) => "a folder",
@@ -195,7 +195,7 @@ impl Delivery {
     fn stale_files(&self, folder: &Path) -> Vec<PathBuf> {
         let globs: Vec<_> = self.outputs.iter().filter(|output| !output.also_loads.is_empty()).map(Output::also_loads).collect();
         let manifest = Manifest::read(folder).unwrap_or_default();
-        let is_current = |name: &str| manifest.owners(name).any(|owner| self.outputs.iter().any(|new| new.model == owner.model));
+        let is_current = |name: &str| manifest.owners(name).any(|owner| self.outputs.iter().any(|new| (&new.model, new.window) == (&owner.model, owner.window)));
         let names = files_under(folder, "", if globs.is_empty() { 0 } else { MAX_DEPTH });
         let stale = names.filter(|name| !is_current(name)).filter_map(|name| {
             let bundle = name.split('/').next()?;

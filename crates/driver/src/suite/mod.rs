@@ -5,7 +5,7 @@ use std::path::Path;
 use wgc_emitters::{Emitter, Files, Unit};
 use wgc_interpreter::{Interpreter, Tensor};
 use wgc_ir::{Constant, DType, Dim, Module, Port};
-use wgc_whisper::{Provenance, miniature};
+use wgc_whisper::miniature;
 
 use crate::{Error, Graph, Result, compile, output};
 
@@ -42,7 +42,7 @@ pub fn check_with(
 ) -> Result<Vec<String>> {
     check_each(emitter, |case, files| {
         let folder = root.join(case.module.name());
-        output::write(files, &folder, &Provenance::default(), &|_| Ok(()))?;
+        output::write_scratch(files, &folder)?;
         let outputs = run(case, &folder).map_err(|error| case.fault(&format!("the runtime failed: {error}")))?;
         outputs.map_or(Ok(()), |outputs| case.compare("in the runtime", &outputs))
     })

@@ -1,42 +1,39 @@
-//! The speech that calibration listens to.
+//! The speech that calibration runs on.
 
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
-use wgc_driver::Result;
+use wgc_driver::{Calibration, Result};
 use wgc_speech::{Clip, SAMPLE_RATE, Speech};
 use wgc_whisper::Checkpoint;
 
-use crate::{unreadable, workers};
+use crate::activity::is_steady;
+use crate::{speech_error, workers};
 
 /// More clips than this gain nothing, and would fill the disk.
 const MAX_CLIPS: usize = 256;
 /// With less speech than this, the user is told to give more.
 const MIN_SECONDS: f64 = 10.0;
-/// The built-in speech is always state, and counts for at least this share of the rest. Whatever that holds, the
+/// The built-in speech is always included, and counts for at least this share of the rest. Whatever that holds, the
 /// statistics then cover what speech needs.
-const ANCHOR_SHARE: f64 = 0.2;
-/// Speech is at least this many times louder in some twentieths of a second than in others. Silence, hum and noise are not.
-const MIN_SWING: f32 = 2.0;
+const BUILT_IN_SHARE: f64 = 0.2;
 
 /// Distinct clips, in an order that does not depend on their names.
-pub struct Corpus {
+pub(super) struct Corpus {
     clips: BTreeMap<[u8; 32], Clip>,
-    anchor: Clip,
+    built_in: Clip,
     window: usize,
     windows: usize,
     seconds: f64,
-    digest: String,
-    /// What the user should know of it.
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Corpus {
     /// Reads the speech once, so a bad clip is found before any work.
-    pub fn new(speech: &Speech, model: &Checkpoint) -> Result<Self> {
-        let (anchor, window) = (Speech::built_in().clips()[0].clone(), model.dimensions().window_samples());
-        let (windows, (clips, digest, warnings)) = (spoken(&anchor, window).count(), Default::default());
-        let mut corpus = Self { clips, anchor, window, windows, seconds: 0.0, digest, warnings };
+    pub(super) fn new(speech: &Speech, model: &Checkpoint) -> Result<Self> {
+        let (built_in, window) = (Speech::built_in().clips()[0].clone(), model.dimensions().window_samples());
+        let (windows, (clips, warnings)) = (spoken(&built_in, window).count(), Default::default());
+        let mut corpus = Self { clips, built_in, window, windows, seconds: 0.0, warnings };
         if speech.clips().len() > MAX_CLIPS {
             corpus
                 .warnings
@@ -45,19 +42,17 @@ impl Corpus {
         corpus.add(speech.clone().sample(MAX_CLIPS).clips())?;
         if corpus.seconds < MIN_SECONDS {
             corpus.warnings.push(format!(
-                "--calibrate found only {:.1} s of speech, and leans on its built-in clip. A few minutes do better",
+                "--calibrate found only {:.1} s of speech, and relies on its built-in clip. A few minutes do better",
                 corpus.seconds
             ));
         }
-        let digest = corpus.clips.keys().fold(Sha256::new(), Sha256::chain_update).finalize();
-        corpus.digest = hex::encode(digest);
         Ok(corpus)
     }
 
     fn add(&mut self, clips: &[Clip]) -> Result<()> {
         let measure = |index: usize| {
             let lengths = spoken(&clips[index], self.window).map(|window| Ok(window?.len()));
-            Ok((clips[index].digest().map_err(unreadable)?, lengths.collect::<Result<Vec<_>>>()?))
+            Ok((clips[index].digest().map_err(speech_error)?, lengths.collect::<Result<Vec<_>>>()?))
         };
         for (clip, (digest, lengths)) in clips.iter().zip(workers::map(clips.len(), measure)?) {
             if !lengths.is_empty() && self.clips.insert(digest, clip.clone()).is_none() {
@@ -68,26 +63,14 @@ impl Corpus {
         Ok(())
     }
 
-    /// The SHA-256 of the clips' samples.
-    pub fn digest(&self) -> &str {
-        &self.digest
-    }
-
-    /// How many clips it has.
-    pub fn clips(&self) -> usize {
-        self.clips.len()
-    }
-
-    /// How long they are, less any windows without speech.
-    pub fn seconds(&self) -> f64 {
-        self.seconds
-    }
-
-    /// How many of some other clips it has too, under any name.
-    pub fn overlap(&self, others: &[Clip]) -> Result<usize> {
-        let digests = workers::map(others.len(), |index| others[index].digest().map_err(unreadable))?;
-        let anchor = self.anchor.digest().map_err(unreadable)?;
-        Ok(digests.iter().filter(|&digest| self.clips.contains_key(digest) || *digest == anchor).count())
+    /// What is known of a calibration on this speech before it runs.
+    pub(super) fn describe(&self) -> Result<Calibration> {
+        let mut calibration = Calibration::default();
+        calibration.digest = hex::encode(self.clips.keys().fold(Sha256::new(), Sha256::chain_update).finalize());
+        calibration.clip_digests = self.clips.keys().copied().chain([self.built_in.digest().map_err(speech_error)?]).collect();
+        (calibration.clips, calibration.seconds) = (self.clips.len(), self.seconds);
+        calibration.warnings.clone_from(&self.warnings);
+        Ok(calibration)
     }
 
     pub(super) fn windows(&self) -> usize {
@@ -96,9 +79,9 @@ impl Corpus {
 
     /// Each window, and how many times it counts.
     pub(super) fn read_windows(&self) -> Result<impl Iterator<Item = (Result<Vec<f32>>, f32)>> {
-        let length = self.anchor.check().map_err(unreadable)?.unwrap_or(MIN_SECONDS);
-        let anchor = (&self.anchor, (ANCHOR_SHARE * self.seconds / length).max(1.0) as f32);
-        let clips = self.clips.values().map(|clip| (clip, 1.0)).chain([anchor]);
+        let length = self.built_in.check().map_err(speech_error)?.unwrap_or(MIN_SECONDS);
+        let built_in = (&self.built_in, (BUILT_IN_SHARE * self.seconds / length).max(1.0) as f32);
+        let clips = self.clips.values().map(|clip| (clip, 1.0)).chain([built_in]);
         Ok(clips.flat_map(|(clip, weight)| spoken(clip, self.window).map(move |window| (window, weight))))
     }
 }
@@ -107,14 +90,6 @@ impl Corpus {
 fn spoken(clip: &Clip, samples: usize) -> impl Iterator<Item = Result<Vec<f32>>> + use<> {
     let (windows, error) =
         clip.windows(samples).map_or_else(|error| (None, Some(Err(error))), |windows| (Some(windows), None));
-    let all = windows.into_iter().flatten().chain(error).map(|window| window.map_err(unreadable));
+    let all = windows.into_iter().flatten().chain(error).map(|window| window.map_err(speech_error));
     all.filter(|window| !window.as_ref().is_ok_and(|samples| is_steady(samples)))
-}
-
-fn is_steady(samples: &[f32]) -> bool {
-    // Differences leave out rumble, whose energy swings by chance.
-    let energy = |frame: &[f32]| frame.array_windows().map(|[a, b]| (a - b) * (a - b)).sum::<f32>();
-    let mut energies: Vec<f32> = samples.chunks_exact(SAMPLE_RATE / 20).map(energy).collect();
-    energies.sort_by(f32::total_cmp);
-    energies.is_empty() || energies[energies.len() * 49 / 50] <= MIN_SWING * energies[energies.len() / 10]
 }

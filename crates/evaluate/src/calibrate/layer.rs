@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use wgc_driver::Result;
 use wgc_interpreter::{Options, Program, Session, Tensor};
-use wgc_ir::{Builder, Call, Constant, Module, Node, Op, Role, Value};
+use wgc_ir::{Builder, Call, Constant, Module, Node, Op, Value};
 use wgc_quantize::{MatrixUse, Statistics};
+use wgc_whisper::{Checkpoint, Half, Part, WeightId};
 
-use super::tuning::Tuning;
 use crate::plain;
 
 /// The input that takes the result of the layer before.
@@ -26,20 +26,20 @@ pub(super) struct LayerModule {
 
 /// A value that matrices multiply.
 pub(super) struct Input {
-    /// Each of them, with its bias.
-    pub readers: Vec<(Constant, Option<Constant>)>,
+    /// Each of them, as the graph holds it.
+    pub readers: Vec<(WeightId, Constant)>,
     pub matrix_use: MatrixUse,
-    /// The scale and the bias of the layer norm that gives it, if they can change together with the readers.
-    pub norm: Option<[Constant; 2]>,
+    /// The scale of the layer norm that gives it, if that can change together with the readers.
+    pub norm: Option<WeightId>,
     /// What reads it: a linear layer or a convolution.
     op: Op,
-    /// Whether its rows are moments of the audio, and not tokens.
+    /// Whether its rows are positions in the audio, and not tokens.
     is_audio: bool,
 }
 
 /// What the rows of one run count for.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(super) struct RowWeights {
     /// The weight of the window.
     pub window: f32,
     /// That of a token, beside it.
@@ -50,7 +50,9 @@ pub(super) struct Share {
 
 impl LayerModule {
     /// A layer reaches from one tap to the next. The last one has the matrices after it too.
-    pub(super) fn all(whole: &Module) -> Result<Vec<Self>> {
+    pub(super) fn all(whole: &Module, model: &Checkpoint) -> Result<Vec<Self>> {
+        let weights = model.weights_by_id().filter(|(id, _)| !id.is_bias).map(|(id, _)| (id.scope(), id));
+        let ids = weights.chain([(Half::Decoder.weight(Part::Logits).scope(), model.output_id())]).collect();
         let (mut layers, mut earlier, mut rest) = (Vec::new(), None, whole.nodes());
         for (index, tap) in whole.taps().iter().enumerate() {
             let end = rest
@@ -58,12 +60,12 @@ impl LayerModule {
                 .position(|node| node.results.contains(&tap.value))
                 .filter(|_| index + 1 < whole.taps().len());
             let nodes = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).unwrap_or_default();
-            layers.push(Self::new(whole, nodes, earlier.replace(tap.value), tap.value)?);
+            layers.push(Self::new(whole, &ids, nodes, earlier.replace(tap.value), tap.value)?);
         }
         Ok(layers)
     }
 
-    fn new(whole: &Module, nodes: &[Node], earlier: Option<Value>, result: Value) -> Result<Self> {
+    fn new(whole: &Module, ids: &HashMap<String, WeightId>, nodes: &[Node], earlier: Option<Value>, result: Value) -> Result<Self> {
         let (mut builder, mut new) = (Builder::new(whole.name()), HashMap::new());
         let ports = whole.inputs().iter().map(|port| (port.name.as_str(), port.value));
         for (name, value) in earlier.map(|value| (EARLIER, value)).into_iter().chain(ports) {
@@ -77,24 +79,23 @@ impl LayerModule {
 
         let (mut inputs, mut places) = (Vec::<Input>::new(), HashMap::new());
         for node in nodes {
-            let (Call::Linear { x, weight, bias } | Call::Conv { x, weight, bias }) = node.call() else { continue };
-            let Some(weight) = whole.as_constant(weight) else { continue };
+            let (Call::Linear { x, weight, .. } | Call::Conv { x, weight, .. }) = node.call() else { continue };
+            let Some((weight, &id)) = whole.as_constant(weight).zip(ids.get(&*node.scope)) else { continue };
             let place = *places.entry(x).or_insert_with(|| {
                 builder.output(&format!("input{}", inputs.len()), new[&x]);
-                inputs.push(Input::new(whole, node, x));
+                inputs.push(Input::new(whole, node, id, x));
                 inputs.len() - 1
             });
-            inputs[place].readers.push((weight.clone(), bias.and_then(|bias| whole.as_constant(bias)).cloned()));
+            inputs[place].readers.push((id, weight.clone()));
         }
         Ok(Self { module: builder.finish()?.without_unused_inputs()?, inputs })
     }
 
     /// Empty statistics for each input that somebody needs.
-    pub(super) fn statistics(&self, tunings: &[Tuning]) -> Vec<Option<Statistics>> {
-        let is_needed = |input: &Input| tunings.iter().any(|tuning| tuning.reads(input));
+    pub(super) fn statistics(&self, is_needed: impl Fn(&Input) -> bool) -> Vec<Option<Statistics>> {
         self.inputs
             .iter()
-            .map(|input| is_needed(input).then(|| Statistics::new(input.readers[0].0.row_len())))
+            .map(|input| is_needed(input).then(|| Statistics::new(input.readers[0].1.row_len())))
             .collect()
     }
 
@@ -110,43 +111,40 @@ impl LayerModule {
         &self,
         session: &mut Session,
         input: impl Fn(&str) -> Result<Tensor>,
-        share: Share,
+        weights: RowWeights,
         statistics: &mut [Option<Statistics>],
     ) -> Result<Tensor> {
         let inputs = self.module.inputs().iter().map(|port| input(&port.name)).collect::<Result<_>>()?;
         let mut outputs = session.run(inputs, &mut |_, _| {})?;
         for ((input, tensor), statistics) in self.inputs.iter().zip(&outputs[1..]).zip(statistics) {
-            statistics.iter_mut().for_each(|statistics| input.count(tensor, share, statistics));
+            statistics.iter_mut().for_each(|statistics| input.count(tensor, weights, statistics));
         }
         Ok(outputs.swap_remove(0))
     }
 }
 
 impl Input {
-    fn new(whole: &Module, reader: &Node, x: Value) -> Self {
-        let norm = match whole.producer(x).map(Node::call) {
-            Some(Call::LayerNorm { affine: Some([scale, bias]), .. }) if !whole.uses().is_exposed(x) => {
-                whole.as_constant(scale).cloned().zip(whole.as_constant(bias).cloned()).map(Into::into)
-            }
-            _ => None,
-        };
-        let matrix_use = if reader.role == Some(Role::Vocabulary) { MatrixUse::Table } else { MatrixUse::Centred };
+    fn new(whole: &Module, reader: &Node, id: WeightId, x: Value) -> Self {
+        let is_normed = matches!(whole.producer(x).map(Node::call), Some(Call::LayerNorm { affine: Some(_), .. }));
+        let norm = id.norm_before().filter(|_| is_normed && !whole.uses().is_exposed(x));
+        let is_vocabulary = matches!(id.part, Part::TokenEmbedding | Part::Logits);
+        let matrix_use = if is_vocabulary { MatrixUse::Table } else { MatrixUse::Centred };
         let is_audio = whole.type_of(x).fixed_shape().is_some();
         Self { readers: Vec::new(), matrix_use, norm, op: reader.op.clone(), is_audio }
     }
 
-    fn count(&self, tensor: &Tensor, share: Share, statistics: &mut Statistics) {
+    fn count(&self, tensor: &Tensor, weights: RowWeights, statistics: &mut Statistics) {
         let width = statistics.width();
-        match (self.is_audio, share.sound) {
-            (false, _) => statistics.add(tensor.values().to_vec(), share.window * share.text),
+        match (self.is_audio, weights.sound) {
+            (false, _) => statistics.add(tensor.values().to_vec(), weights.window * weights.text),
             (true, None) => {}
             (true, Some(sound)) => {
                 let mut rows = self.rows(tensor, width);
                 let end = (((rows.len() / width) as f32 * sound).ceil() as usize * width).min(rows.len());
                 let padding = rows[end..].chunks(width).step_by(PADDING_STRIDE).flatten().copied().collect();
                 rows.truncate(end);
-                statistics.add(rows, share.window);
-                statistics.add(padding, share.window * PADDING_WEIGHT * PADDING_STRIDE as f32);
+                statistics.add(rows, weights.window);
+                statistics.add(padding, weights.window * PADDING_WEIGHT * PADDING_STRIDE as f32);
             }
         }
     }
@@ -160,8 +158,8 @@ impl Input {
         let mut rows = Vec::new();
         for start in (0..=length + 2 * padding - taps).step_by(stride) {
             for channel in tensor.values().chunks(length) {
-                let at = |moment: usize| moment.checked_sub(padding).and_then(|moment| channel.get(moment)).copied();
-                rows.extend((start..start + taps).map(|moment| at(moment).unwrap_or(0.0)));
+                let at = |frame: usize| frame.checked_sub(padding).and_then(|frame| channel.get(frame)).copied();
+                rows.extend((start..start + taps).map(|frame| at(frame).unwrap_or(0.0)));
             }
         }
         rows

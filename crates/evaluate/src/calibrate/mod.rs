@@ -4,29 +4,60 @@
 
 mod corpus;
 mod layer;
-mod named;
 mod outliers;
 mod texts;
 mod tuning;
 
 use std::sync::Arc;
 
-use wgc_driver::{Calibration, Result, Settings, Target};
+use wgc_driver::{Graph, Job, Planned, Progress, Result, Settings, fingerprint};
 use wgc_interpreter::Tensor;
+use wgc_passes::Pass;
 use wgc_quantize::{Spill, Statistics};
-use wgc_whisper::Checkpoint;
+use wgc_speech::Speech;
+use wgc_whisper::{Checkpoint, Half};
 use wgc_whisper::mel::{FRAMES_PER_POSITION, HOP};
 
-use crate::stage::{Purpose, Stage};
-use crate::{Progress, plain, unspillable};
-pub use corpus::Corpus;
-use layer::{LayerModule, Share};
+use crate::runner::stage::{Purpose, Stage};
+use crate::{plain, temp_file_error};
+use corpus::Corpus;
+use layer::{LayerModule, RowWeights};
 use tuning::Tuning;
 
-/// Calibrates any number of builds of one model, with one prompt and one window, and listens only once.
-pub struct Calibrator {
-    model: Checkpoint,
-    tunings: Vec<Tuning>,
+/// Chooses the quantized weights of each job that has a mode, by running the model on some speech.
+///
+/// The result goes into that job's [`Settings::calibration`]. Jobs that can share one pass over the speech do.
+pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, progress: &dyn Progress) -> Result<()> {
+    let mut pending = Vec::new();
+    for job in jobs.iter_mut().filter(|job| job.settings.quantization.is_some()) {
+        job.settings.calibration = None;
+        pending.push((Planned::new(checkpoint, job.target, &job.settings)?, &mut job.settings));
+    }
+    let inputs_of = |Planned { request, plan, .. }: &Planned| {
+        let model = &request.model;
+        (plan.recipe.fold_layer_norm, *model.dimensions(), model.encoded_positions(), model.prompt().clone())
+    };
+    while let Some(shared) = pending.first().map(|(planned, _)| inputs_of(planned)) {
+        let (plans, settings): (Vec<Planned>, Vec<&mut Settings>) =
+            pending.extract_if(.., |(planned, _)| inputs_of(planned) == shared).unzip();
+        let corpus = Corpus::new(speech, &plans[0].request.model)?;
+        let mut blank = corpus.describe()?;
+        blank.model = fingerprint(checkpoint)?;
+        let tunings = plans.iter().map(|planned| Tuning::new(planned, blank.clone())).collect();
+        let mut calibrator = Calibrator { model: &plans[0].request.model, folding: plans[0].plan.recipe.folding_passes(), tunings };
+        calibrator.run(&corpus, progress)?;
+        for (settings, tuning) in settings.into_iter().zip(calibrator.tunings) {
+            settings.calibration = Some(Arc::new(tuning.finish()));
+        }
+    }
+    Ok(())
+}
+
+/// One pass over the speech, for jobs whose matrices multiply the same values.
+struct Calibrator<'p> {
+    model: &'p Checkpoint,
+    folding: Vec<Arc<dyn Pass>>,
+    tunings: Vec<Tuning<'p>>,
 }
 
 /// A tensor in a temporary file.
@@ -39,17 +70,17 @@ struct Spilled {
 
 impl Spilled {
     fn new(spill: &Arc<Spill>, tensor: &Tensor) -> Result<Self> {
-        let offset = spill.append(tensor.values()).map_err(unspillable)?;
+        let offset = spill.append(tensor.values()).map_err(temp_file_error)?;
         Ok(Self { spill: spill.clone(), offset, shape: tensor.shape().into() })
     }
 
     fn read(&self) -> Result<Tensor> {
-        Ok(Tensor::new(&self.shape, self.spill.read(self.offset, self.shape.iter().product()).map_err(unspillable)?)?)
+        Ok(Tensor::new(&self.shape, self.spill.read(self.offset, self.shape.iter().product()).map_err(temp_file_error)?)?)
     }
 }
 
 fn new_spill() -> Result<Arc<Spill>> {
-    Spill::new().map(Arc::new).map_err(unspillable)
+    Spill::new().map(Arc::new).map_err(temp_file_error)
 }
 
 /// One window, as far as it has come.
@@ -70,63 +101,46 @@ struct Text {
     state: Option<Spilled>,
 }
 
-impl Calibrator {
-    /// Finds what each target does with each weight. It reads none, so a refusal comes at once.
-    pub fn new<'j>(
-        checkpoint: &Checkpoint,
-        jobs: impl IntoIterator<Item = (&'j dyn Target, &'j Settings)>,
-    ) -> Result<Self> {
-        let (mut model, mut tunings) = (checkpoint.clone(), Vec::new());
-        for (target, settings) in jobs {
-            let (tuning, windowed) = Tuning::survey(checkpoint, target, settings)?;
-            tunings.push(tuning);
-            model = windowed;
-        }
-        Ok(Self { model: named::with_names(&model)?, tunings })
-    }
-
-    /// The model that will listen.
-    pub fn model(&self) -> &Checkpoint {
-        &self.model
-    }
-
-    fn wants_decoder(&self) -> bool {
-        self.tunings.iter().any(|tuning| tuning.wants("decoder.")) && self.model.vocabulary().is_ok()
-    }
-
-    /// How often [`run`](Self::run) will report progress.
-    pub fn steps(&self, corpus: &Corpus) -> usize {
+impl Calibrator<'_> {
+    fn run(&mut self, corpus: &Corpus, progress: &dyn Progress) -> Result<()> {
         let sizes = self.model.dimensions();
-        let decoder = sizes.decoder.filter(|_| self.wants_decoder()).map_or(0, |decoder| decoder.layers + 3);
-        corpus.windows() * (sizes.encoder.layers + 2 + decoder)
-    }
+        let wants_decoder = self.tunings.iter().any(|tuning| tuning.wants(Half::Decoder)) && self.model.vocabulary().is_ok();
+        let decoder_steps = sizes.decoder.filter(|_| wants_decoder).map_or(0, |decoder| decoder.layers + 3);
+        progress.start((corpus.windows() * (sizes.encoder.layers + 2 + decoder_steps)) as u64);
+        progress.describe("calibrating");
 
-    /// For each job, what was found, and any warnings about it.
-    pub fn run(mut self, corpus: &Corpus, progress: &Progress) -> Result<Vec<(Calibration, Vec<String>)>> {
         let (mut windows, codes) = (self.spectrograms(corpus)?, new_spill()?);
-        for layer in LayerModule::all(&plain::encoder(&self.model)?.module)? {
-            let (next, mut statistics) = (new_spill()?, layer.statistics(&self.tunings));
+        for layer in &self.layers(plain::encoder(self.model)?)? {
+            let (next, mut statistics) = (new_spill()?, self.empty_statistics(layer));
             let mut session = layer.session()?;
             for window in &mut windows {
-                let share = Share { window: window.weight, text: 0.0, sound: Some(window.sound) };
-                let result = layer.run(&mut session, |_| window.audio.read(), share, &mut statistics)?;
+                let weights = RowWeights { window: window.weight, text: 0.0, sound: Some(window.sound) };
+                let result = layer.run(&mut session, |_| window.audio.read(), weights, &mut statistics)?;
                 window.audio = Spilled::new(&next, &result)?;
-                progress();
+                progress.step(1)?;
             }
-            self.solve(&layer, statistics, &codes)?;
+            self.solve(layer, statistics, &codes)?;
         }
-        if self.wants_decoder() {
-            texts::write(&self.model, &mut windows, progress)?;
-            for layer in LayerModule::all(&plain::whole_decoder(&self.model)?.module)? {
-                let statistics = self.decode(&layer, &mut windows, progress)?;
-                self.solve(&layer, statistics, &codes)?;
+        if wants_decoder {
+            texts::write(self.model, &mut windows, progress)?;
+            for layer in &self.layers(plain::whole_decoder(self.model)?)? {
+                let statistics = self.decode(layer, &mut windows, progress)?;
+                self.solve(layer, statistics, &codes)?;
             }
         }
-        Ok(self.tunings.into_iter().map(|tuning| tuning.finish(corpus.digest())).collect())
+        Ok(())
+    }
+
+    fn layers(&self, graph: Graph) -> Result<Vec<LayerModule>> {
+        LayerModule::all(&plain::rewritten(&graph.module, &self.folding)?, self.model)
+    }
+
+    fn empty_statistics(&self, layer: &LayerModule) -> Vec<Option<Statistics>> {
+        layer.statistics(|input| self.tunings.iter().any(|tuning| tuning.reads(input)))
     }
 
     fn spectrograms(&self, corpus: &Corpus) -> Result<Vec<Window>> {
-        let (graph, spill) = (plain::spectrogram(&self.model)?, new_spill()?);
+        let (graph, spill) = (plain::spectrogram(self.model)?, new_spill()?);
         let stage = Stage::new(&graph, &graph.module, Purpose::Plain, true)?;
         let (length, encoded) =
             (self.model.dimensions().window_samples(), self.model.encoded_positions() * FRAMES_PER_POSITION * HOP);
@@ -145,9 +159,9 @@ impl Calibrator {
         &self,
         layer: &LayerModule,
         windows: &mut [Window],
-        progress: &Progress,
+        progress: &dyn Progress,
     ) -> Result<Vec<Option<Statistics>>> {
-        let (next, mut statistics) = (new_spill()?, layer.statistics(&self.tunings));
+        let (next, mut statistics) = (new_spill()?, self.empty_statistics(layer));
         let mut session = layer.session()?;
         for window in windows {
             let (audio, mut sound) = (window.audio.read()?, Some(window.sound));
@@ -160,12 +174,12 @@ impl Calibrator {
                 let result = layer.run(
                     &mut session,
                     input,
-                    Share { window: window.weight, text: text.weight, sound: sound.take() },
+                    RowWeights { window: window.weight, text: text.weight, sound: sound.take() },
                     &mut statistics,
                 )?;
                 text.state = Some(Spilled::new(&next, &result)?);
             }
-            progress();
+            progress.step(1)?;
         }
         Ok(statistics)
     }

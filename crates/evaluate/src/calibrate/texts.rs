@@ -1,20 +1,20 @@
 //! The texts that the decoder is calibrated on, which the model writes itself.
 //!
-//! A few minutes of speech hold few tokens, all of one language. So for each window the model also writes as if it heard
+//! A few minutes of speech hold few tokens, all of one language. So for each window the model also writes as if it were in
 //! another language, and never repeats itself there. That is nonsense, but it reaches what other speech would.
 
-use wgc_driver::Result;
+use wgc_driver::{Progress, Result};
 use wgc_whisper::{Checkpoint, Task};
 
 use super::{Text, Window};
-use crate::decoder::Decoder;
-use crate::feed::WindowState;
-use crate::greedy::{self, End};
-use crate::pipeline::Pipeline;
+use crate::runner::decoder::Decoder;
+use crate::runner::feed::WindowState;
+use crate::runner::greedy::{self, End};
+use crate::runner::pipeline::{Pipeline, PipelineConfig};
 use crate::timestamps::TimestampRules;
-use crate::{Progress, workers};
+use crate::workers;
 
-/// The languages come in order of how much of each Whisper state. These many take turns.
+/// The languages come in order of how much of each Whisper was trained on. These many take turns.
 const LANGUAGES: usize = 32;
 const FOREIGN_TOKENS: usize = 64;
 /// What a token counts for beside one of the transcript. The text with timestamps mostly repeats that.
@@ -24,10 +24,10 @@ const TIMED_WEIGHT: f32 = 0.25;
 /// Picks a token, given those so far and the logits.
 type Choose<'c> = dyn Fn(&[usize], &[f32]) -> Option<usize> + 'c;
 
-pub(super) fn write(model: &Checkpoint, windows: &mut [Window], progress: &Progress) -> Result<()> {
-    let pipeline = Pipeline::plain(model, 1)?;
+pub(super) fn write(model: &Checkpoint, windows: &mut [Window], progress: &dyn Progress) -> Result<()> {
+    let pipeline = Pipeline::new(PipelineConfig::plain(model, 1))?;
     let texts = workers::map(windows.len(), |index| {
-        texts_of(model, &pipeline, &windows[index], index).inspect(|_| progress())
+        texts_of(model, &pipeline, &windows[index], index).and_then(|texts| progress.step(1).map(|()| texts))
     })?;
     windows.iter_mut().zip(texts).for_each(|(window, texts)| window.texts = texts);
     Ok(())

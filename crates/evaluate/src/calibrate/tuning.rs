@@ -1,131 +1,100 @@
-//! What one build wants of each weight, and the weights that have been found for it.
+//! One job's calibration, while its codes are being chosen.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use wgc_driver::{Calibration, Planned, Result, Settings, Target};
-use wgc_ir::{Constant, DType, Leaf, LeafError};
-use wgc_quantize::{GptqSolver, Scheme, Spill, Statistics, Survey};
-use wgc_whisper::Checkpoint;
+use wgc_driver::{Calibration, Planned, Result};
+use wgc_ir::{Constant, DType};
+use wgc_quantize::{GptqSolver, Spill, Statistics};
+use wgc_whisper::{Half, Part, WeightId};
 
 use super::layer::Input;
-use super::named::name_of;
 use super::outliers;
-use crate::unspillable;
+use crate::temp_file_error;
 
-pub(super) struct Tuning {
-    schemes: HashMap<String, Scheme>,
-    moves_outliers: bool,
-    folds: bool,
-    found: HashMap<String, Constant>,
+pub(super) struct Tuning<'p> {
+    planned: &'p Planned,
+    found: Calibration,
 }
 
-/// Other values for a vector. Unlike a literal, it is laid out as any weight is.
-fn in_place_of(vector: &Constant, values: Vec<f32>) -> Constant {
-    struct Held(Vec<f32>);
-
-    impl Leaf for Held {
-        fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
-            out.copy_from_slice(&self.0[rows]);
-            Ok(())
-        }
+impl<'p> Tuning<'p> {
+    pub(super) fn new(planned: &'p Planned, found: Calibration) -> Self {
+        Self { planned, found }
     }
 
-    let (file, tensor) = vector.origin().unwrap_or_default();
-    Constant::lazy(file, tensor, vector.shape(), Held(values))
-}
-
-impl Tuning {
-    /// Also gives the model with the build's prompt and window.
-    pub(super) fn survey(
-        checkpoint: &Checkpoint,
-        target: &dyn Target,
-        settings: &Settings,
-    ) -> Result<(Self, Checkpoint)> {
-        let watched =
-            checkpoint.weights().filter(|(name, weight)| weight.shape().len() > 1 && !name.contains("embed_positions"));
-        let weights: HashMap<_, _> = watched.map(|(name, weight)| (name.to_owned(), Survey::watch(weight))).collect();
-        let mut settings = settings.clone();
-        settings.calibration = Some(Calibration { weights: weights.clone(), ..Calibration::default() });
-        let build = Planned::new(checkpoint, target, &settings)?.build(&mut |_| Ok(()))?;
-        let schemes = weights.into_iter().filter_map(|(name, weight)| Some((name, Survey::scheme(&weight)?))).collect();
-        let (moves_outliers, folds) = (build.plan.recipe.rounds_activations(), build.plan.recipe.fold_layer_norm);
-        Ok((Self { schemes, moves_outliers, folds, found: HashMap::new() }, build.checkpoint))
+    /// The matrices that it needs codes for. A position table multiplies nothing, so it is only rounded.
+    fn wanted(&self) -> impl Iterator<Item = WeightId> {
+        let quantized = self.planned.plan.recipe.weights.iter().filter(|(_, storage)| storage.scheme.is_some());
+        quantized.map(|(id, _)| id).filter(|id| id.part != Part::Positions)
     }
 
-    /// Whether it quantizes any weight whose name starts so.
-    pub(super) fn wants(&self, prefix: &str) -> bool {
-        self.schemes.keys().any(|name| name.starts_with(prefix))
+    pub(super) fn wants(&self, half: Half) -> bool {
+        self.wanted().any(|id| id.half == half)
     }
 
     /// Whether it quantizes any matrix that multiplies this.
     pub(super) fn reads(&self, input: &Input) -> bool {
-        input.readers.iter().any(|(weight, _)| self.schemes.contains_key(name_of(weight)))
+        input.readers.iter().any(|(id, _)| self.planned.plan.recipe.weights.scheme(*id).is_some())
     }
 
     /// Chooses the codes of the matrices that read an input, after multiplying their columns by `factors`.
-    fn choose(
-        &mut self,
-        input: &Input,
-        factors: Option<&Constant>,
-        feedback: &GptqSolver,
-        codes: &Arc<Spill>,
-    ) -> Result<()> {
-        for (weight, bias) in &input.readers {
-            let name = name_of(weight);
-            let mut weight = factors.map_or(Ok(weight.clone()), |factors| weight.scale(factors))?;
-            if let Some(&scheme) = self.schemes.get(name) {
-                let solution = feedback.solve(&weight, scheme)?;
-                if let Some(bias) = bias {
-                    let corrected =
-                        bias.to_vec()?.into_iter().zip(&solution.shortfall).map(|(bias, lacking)| bias + lacking);
-                    self.found.insert(name_of(bias).into(), in_place_of(bias, corrected.collect()));
-                }
-                weight = solution.into_weight(codes).map_err(unspillable)?;
+    fn choose(&mut self, input: &Input, factors: Option<&Constant>, solver: &GptqSolver, spill: &Arc<Spill>) -> Result<()> {
+        for (id, weight) in &input.readers {
+            let scaled = factors.map(|factors| weight.scale(factors)).transpose()?;
+            self.found.adjusted.extend(scaled.clone().map(|scaled| (*id, scaled)));
+            let Some(scheme) = self.planned.plan.recipe.weights.scheme(*id) else { continue };
+            let solution = solver.solve(scaled.as_ref().unwrap_or(weight), scheme)?;
+            if let Some(bias) = id.bias() {
+                let folded = self.folded_scale(*id);
+                self.adjust(bias, &solution.shortfall, |bias, lacking| bias + lacking / folded)?;
             }
-            self.found.insert(name.into(), weight);
+            self.found.codes.insert(*id, solution.spill(spill).map_err(temp_file_error)?);
         }
         Ok(())
     }
 
-    pub(super) fn finish(self, digest: &str) -> (Calibration, Vec<String>) {
-        let missed = self.schemes.keys().filter(|name| !self.found.contains_key(*name)).count();
-        let warnings = [
-            (
-                self.folds,
-                "matrices that a layer norm is folded into are not calibrated. Leave --fold-layer-norm out".into(),
-            ),
-            (
-                self.schemes.is_empty(),
-                "this mode compresses the weights its own way, so --calibrate changes nothing".into(),
-            ),
-            (
-                missed > 0,
-                format!("the speech tells nothing of {missed} matrices, so they are rounded as without --calibrate"),
-            ),
-        ];
-        let warnings = warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect();
-        (Calibration { digest: digest.into(), weights: self.found }, warnings)
+    /// What folding multiplies a matrix's bias by.
+    fn folded_scale(&self, id: WeightId) -> f32 {
+        let sizes = self.planned.request.model.dimensions();
+        let stack = sizes.decoder.filter(|_| id.half == Half::Decoder).unwrap_or(sizes.encoder);
+        let is_scaled = self.planned.plan.recipe.fold_layer_norm && matches!(id.part, Part::Query(_));
+        if is_scaled { ((sizes.width / stack.heads) as f32).sqrt().recip() } else { 1.0 }
+    }
+
+    /// Replaces a vector by a function of each of its numbers and of `others`.
+    fn adjust(&mut self, id: WeightId, others: &[f32], combine: impl Fn(f32, f32) -> f32) -> Result<()> {
+        let vector = &self.planned.request.model[id];
+        let values: Vec<f32> = vector.to_vec()?.into_iter().zip(others).map(|(own, &other)| combine(own, other)).collect();
+        self.found.adjusted.insert(id, vector.with_values(values));
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Calibration {
+        let (wanted, missed) = (self.wanted().count(), self.wanted().filter(|id| !self.found.codes.contains_key(id)).count());
+        if wanted == 0 {
+            self.found.warnings.push("this mode compresses the weights its own way, so --calibrate changes nothing".into());
+        } else if missed > 0 {
+            let warning = format!("the speech tells nothing of {missed} matrices, so they are rounded as without --calibrate");
+            self.found.warnings.push(warning);
+        }
+        self.found
     }
 }
 
-/// Chooses every build's codes for the matrices that read one input.
-pub(super) fn solve(tunings: &mut [Tuning], input: &Input, statistics: &Statistics, codes: &Arc<Spill>) -> Result<()> {
+/// Chooses every job's codes for the matrices that read one input.
+pub(super) fn solve(tunings: &mut [Tuning], input: &Input, statistics: &Statistics, spill: &Arc<Spill>) -> Result<()> {
     let shared = LazyCell::new(|| GptqSolver::new(statistics, input.matrix_use));
     for tuning in tunings.iter_mut().filter(|tuning| tuning.reads(input)) {
-        let Some(norm) = input.norm.as_ref().filter(|_| tuning.moves_outliers) else {
-            shared.iter().try_for_each(|feedback| tuning.choose(input, None, feedback, codes))?;
+        let Some(norm) = input.norm.filter(|_| tuning.planned.plan.recipe.rounds_activations()) else {
+            shared.iter().try_for_each(|solver| tuning.choose(input, None, solver, spill))?;
             continue;
         };
-        let factors = outliers::factors(statistics, input.readers.iter().map(|(weight, _)| weight))?;
-        let Some(feedback) = GptqSolver::new(&statistics.divided(&factors), input.matrix_use) else { continue };
-        for vector in norm {
-            let divided = vector.to_vec()?.into_iter().zip(&factors).map(|(number, factor)| number / factor);
-            tuning.found.insert(name_of(vector).into(), in_place_of(vector, divided.collect()));
+        let factors = outliers::factors(statistics, input.readers.iter().map(|(_, weight)| weight))?;
+        let Some(solver) = GptqSolver::new(&statistics.divided(&factors), input.matrix_use) else { continue };
+        for vector in [norm].into_iter().chain(norm.bias()) {
+            tuning.adjust(vector, &factors, |number, factor| number / factor)?;
         }
-        tuning.choose(input, Some(&Constant::literal(DType::F32, &[factors.len()], factors)?), &feedback, codes)?;
+        tuning.choose(input, Some(&Constant::literal(DType::F32, &[factors.len()], factors)?), &solver, spill)?;
     }
     Ok(())
 }

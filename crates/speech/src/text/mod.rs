@@ -72,6 +72,11 @@ impl Units {
         self.kind == Kind::Characters
     }
 
+    /// How many units it has.
+    pub fn count(&self) -> usize {
+        self.split(self.kind).count()
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.kind
     }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use wgc_driver::{Graph, Result, Signal};
 use wgc_interpreter::{Options, Program, Session, Tensor};
-use wgc_ir::{Mask, Module, Node, Op, Port, Value};
+use wgc_ir::{DType, Module, Node, Op, Port, Value};
 
-use crate::trace::{Span, Trace, in_rows};
+use crate::runner::trace::{Span, Trace, in_rows};
 
 /// An encoder with more weights than this reads them again for each window. That is little beside its arithmetic.
 const MAX_KEPT_ENCODER_WEIGHTS: usize = 120_000_000;
@@ -18,6 +18,8 @@ pub(crate) struct Stage {
     signals: HashMap<String, Signal>,
     /// For each watched value of a graph that ships, the bits of its largest magnitude.
     peaks: Vec<Option<AtomicU32>>,
+    /// The f32 values that the consumer rounds to f16 before it multiplies by them.
+    f16_operands: HashSet<Value>,
 }
 
 /// Why a graph is run.
@@ -25,6 +27,10 @@ pub(crate) struct Stage {
 pub(crate) enum Purpose {
     /// It is what the consumer gets, so it is rounded to its types and watched.
     Shipped,
+    /// The same, for a consumer that computes all of it in f16.
+    ShippedInF16,
+    /// The same, for a consumer that rounds the operands of each product to f16.
+    ShippedWithF16Operands,
     /// It stands for something else, in f32.
     Plain,
 }
@@ -38,16 +44,19 @@ impl Stage {
         let weights = graph.module.nodes().iter().filter_map(|node| graph.module.as_constant(node.result()));
         let is_small = weights.map(|weight| weight.element_count()).sum::<usize>() <= MAX_KEPT_ENCODER_WEIGHTS;
         let options = Options {
-            rounds: purpose == Purpose::Shipped,
+            rounds: purpose != Purpose::Plain,
             keeps_weights: is_run_often && (decodes || is_small),
             steady_inputs: module.inputs().iter().filter(is_steady).map(|port| port.value).collect(),
         };
         let mut peaks = Vec::new();
-        if purpose == Purpose::Shipped {
+        if purpose != Purpose::Plain {
             peaks.resize_with(module.value_count(), || None);
-            watched(module, &signals)?.for_each(|value| peaks[value.index()] = Some(AtomicU32::new(0)));
+            watched(module, &signals).into_iter().for_each(|value| peaks[value.index()] = Some(AtomicU32::new(0)));
         }
-        Ok(Self { program: Arc::new(Program::new(module.clone(), &options)?), signals, peaks })
+        let is_product = |node: &&Node| matches!(node.op, Op::Linear | Op::Conv { .. } | Op::Attention(_) | Op::Cache(_));
+        let products = module.nodes().iter().filter(is_product).filter(|_| purpose == Purpose::ShippedWithF16Operands);
+        let f16_operands = products.flat_map(|node| node.operands.clone()).collect();
+        Ok(Self { program: Arc::new(Program::new(module.clone(), &options)?), signals, peaks, f16_operands })
     }
 
     pub(crate) fn module(&self) -> &Module {
@@ -65,6 +74,11 @@ impl Stage {
     /// The largest magnitude that a node has given, if it is watched.
     pub(crate) fn peak(&self, node: &Node) -> Option<f32> {
         Some(f32::from_bits(self.peaks.get(node.result().index())?.as_ref()?.load(Ordering::Relaxed)))
+    }
+
+    /// Whether the consumer holds a node's result in f16.
+    pub(crate) fn is_f16(&self, node: &Node) -> bool {
+        self.module().type_of(node.result()).dtype == DType::F16 || self.f16_operands.contains(&node.result())
     }
 
     pub(crate) fn session(&self) -> Session {
@@ -101,34 +115,29 @@ impl Stage {
     }
 }
 
-/// The floats that could overflow. The -10000 of masks, and of the scores that they are added to, says nothing of that.
-fn watched<'m>(module: &'m Module, signals: &HashMap<String, Signal>) -> Result<impl Iterator<Item = Value> + use<'m>> {
-    let is_mask = |port: &&Port| {
-        matches!(
-            signals.get(&port.name),
-            Some(&(Signal::FirstThen(_, Mask::HIDDEN) | Signal::Slots { after: Mask::HIDDEN, .. }))
-        )
-    };
-    let mut masked: HashSet<Value> = module.inputs().iter().filter(is_mask).map(|port| port.value).collect();
+/// The floats that could overflow: those that are computed from weights or audio, and not from masks alone.
+fn watched(module: &Module, signals: &HashMap<String, Signal>) -> Vec<Value> {
+    let carries_activations =
+        |port: &&Port| !matches!(signals.get(&port.name), None | Some(Signal::Tokens | Signal::Positions | Signal::Slots { .. }));
+    let mut activations: HashSet<Value> = module.inputs().iter().filter(carries_activations).map(|port| port.value).collect();
+    let (uses, mut watched) = (module.uses(), Vec::new());
     for node in module.nodes() {
-        let carries_mask = match &node.op {
-            Op::Constant(constant) => constant.shape().is_empty() && constant.to_vec()? == [Mask::HIDDEN],
-            Op::Softmax { .. } | Op::Attention(_) => false,
-            _ => node.operands.iter().any(|operand| masked.contains(operand)),
-        };
-        masked.extend(node.results.iter().filter(|_| carries_mask));
-    }
-    let only_moves = |node: &&Node| {
-        matches!(
+        let is_weight = matches!(&node.op, Op::Constant(constant) if constant.origin().is_some());
+        let active = node.operands.iter().filter(|operand| activations.contains(operand)).count();
+        if active == 0 && !is_weight {
+            continue;
+        }
+        activations.extend(&node.results);
+        let only_moves = matches!(
             node.op,
-            Op::Constant(_)
-                | Op::Dequantize(_)
-                | Op::Reshape(_)
-                | Op::Transpose(_)
-                | Op::Split { .. }
-                | Op::Concat { .. }
-        )
-    };
-    let results = module.nodes().iter().filter(move |node| !only_moves(node)).map(Node::result);
-    Ok(results.filter(move |&value| module.type_of(value).dtype.is_float() && !masked.contains(&value)))
+            Op::Constant(_) | Op::Dequantize(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Split { .. } | Op::Concat { .. }
+        );
+        // Masked scores are as large as the mask, which says nothing of the model.
+        let is_masked = active < node.operands.len()
+            && uses.readers(node.result()).iter().any(|reader| matches!(reader.op, Op::Softmax { .. }));
+        if !only_moves && !is_masked && module.type_of(node.result()).dtype.is_float() {
+            watched.push(node.result());
+        }
+    }
+    watched
 }

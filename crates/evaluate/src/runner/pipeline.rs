@@ -1,13 +1,14 @@
 //! A model as its consumer runs it: graphs that run once for each window, and then a decoder.
 
-use wgc_driver::{Build, Emitted, Graph, Result, Signal};
-use wgc_ir::{Dim, Module, Op, Port};
+use wgc_driver::{Emitted, Graph, Result, Signal};
+use wgc_ir::{Dim, Module, Op, Port, Rewriter};
+use wgc_passes::{HalfPrecision, Pass};
 use wgc_whisper::Checkpoint;
 
-use crate::feed::{StepInputs, WindowState};
+use crate::runner::feed::{StepInputs, WindowState};
 use crate::plain;
-use crate::stage::{Purpose, Stage};
-use crate::trace::Trace;
+use crate::runner::stage::{Purpose, Stage};
+use crate::runner::trace::Trace;
 
 pub(crate) struct Pipeline {
     /// Those before `front` run once for each window. The others give logits.
@@ -21,7 +22,7 @@ pub(crate) struct Pipeline {
 }
 
 /// A decoder: the stage for every step, or for every step but the first.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, GraphToRunialEq)]
 pub(crate) struct DecoderPath {
     pub prefill: Option<usize>,
     pub stage: usize,
@@ -29,7 +30,7 @@ pub(crate) struct DecoderPath {
 }
 
 /// How a decoder takes a text.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, GraphToRunialEq)]
 pub(crate) enum FeedMode {
     /// With a cache, a token at a time.
     OneByOne,
@@ -44,16 +45,42 @@ pub(crate) enum FeedMode {
 }
 
 /// A graph, and its module after any passes.
-struct Part {
+struct GraphToRun {
     graph: Graph,
     module: Module,
     purpose: Purpose,
     is_emitted: bool,
 }
 
-impl Part {
-    fn unchanged(graph: Graph, purpose: Purpose) -> Self {
-        Self { module: graph.module.clone(), graph, purpose, is_emitted: false }
+impl GraphToRun {
+    /// A graph that the consumer has built in.
+    fn built_in(graph: Graph, purpose: Purpose) -> Result<Self> {
+        let module = match purpose {
+            Purpose::ShippedInF16 => HalfPrecision.run(&graph.module, &mut Vec::new())?,
+            _ => graph.module.clone(),
+        };
+        Ok(Self { module, graph, purpose, is_emitted: false })
+    }
+
+    /// Gives out the probabilities of some cross-attention heads, as a runtime does that has the graph in hand.
+    fn expose_alignment(&mut self, heads: &[(usize, usize)]) -> Result<()> {
+        let mut rewriter = Rewriter::new(&self.module);
+        for node in self.module.nodes() {
+            let (operands, mut op) = (rewriter.enter(node)?, node.op.clone());
+            if let Op::Attention(how) = &mut op {
+                let own = heads.iter().filter(|(layer, _)| *node.scope == format!("decoder.{layer}.encoder_attn"));
+                how.probabilities.extend(own.map(|(_, head)| head));
+            }
+            let results = rewriter.apply_all(op, &operands)?;
+            rewriter.set_results(node, &results);
+            for (index, &probabilities) in results.iter().enumerate().skip(node.results.len()) {
+                let name = format!("{}.probabilities.{index}", node.scope);
+                rewriter.output(&name, probabilities);
+                self.graph.signals.insert(name, Signal::Alignment(vec![0]));
+            }
+        }
+        self.module = rewriter.finish()?;
+        Ok(())
     }
 
     fn signals<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = Option<&'a Signal>> {
@@ -70,8 +97,8 @@ impl Part {
         })
     }
 
-    fn is_explained(&self) -> bool {
-        self.signals(self.module.inputs()).all(|signal| !matches!(signal, None | Some(Signal::FirstThen(..))))
+    fn has_all_signals(&self) -> bool {
+        self.signals(self.module.inputs()).all(|signal| signal.is_some())
     }
 
     fn feed_mode(&self) -> FeedMode {
@@ -80,7 +107,7 @@ impl Part {
         let length = tokens.and_then(|(port, _)| self.module.type_of(port.value).shape.last()).map(Dim::fixed);
         let remembers = inputs().any(|(_, signal)| matches!(signal, Some(Signal::Past(_) | Signal::PastRows(_))))
             || self.module.nodes().iter().any(|node| matches!(&node.op, Op::Cache(cache) if cache.length.is_some()));
-        match (length.filter(|_| self.is_explained()), remembers) {
+        match (length.filter(|_| self.has_all_signals()), remembers) {
             _ if !self.is_emitted => FeedMode::Freely,
             (Some(Some(1)), true) => FeedMode::OneByOne,
             (Some(None), true) => FeedMode::PromptThenOne,
@@ -90,54 +117,50 @@ impl Part {
     }
 }
 
+/// What a [`Pipeline`] is made of.
+#[derive(Clone, Copy)]
+pub(crate) struct PipelineConfig<'a> {
+    pub emitted: &'a [Emitted],
+    /// Its plain graphs do whatever the consumer does itself.
+    pub model: &'a Checkpoint,
+    /// How those run.
+    pub purpose: Purpose,
+    /// An encoder alone borrows this model's decoder.
+    pub spare: Option<&'a Checkpoint>,
+    /// The heads that word times come from, unless a graph gives its own. With none, there are no times.
+    pub alignment_heads: &'a [(usize, usize)],
+    /// How many windows it will run on.
+    pub windows: usize,
+}
+
+impl<'a> PipelineConfig<'a> {
+    /// The model in f32, before any pass.
+    pub(crate) fn plain(model: &'a Checkpoint, windows: usize) -> Self {
+        Self { emitted: &[], model, purpose: Purpose::Plain, spare: None, alignment_heads: &[], windows }
+    }
+}
+
 impl Pipeline {
-    pub(crate) fn plain(checkpoint: &Checkpoint, windows: usize) -> Result<Self> {
-        Self::new(&[], checkpoint, Purpose::Plain, None, windows)
-    }
-
-    /// What a build ships. The plain model does whatever the consumer does itself, with the weights as they are stored.
-    /// An encoder alone borrows the decoder of `spare`.
-    pub(crate) fn shipped(build: &Build, spare: &Checkpoint, windows: usize) -> Result<Self> {
-        match &build.plan.stored_model {
-            Some(stored) => Self::new(&build.emitted, stored, Purpose::Shipped, Some(spare), windows),
-            None => Self::new(&build.emitted, &build.checkpoint, Purpose::Plain, Some(spare), windows),
-        }
-    }
-
-    /// What a build ships, with exact activations, for one window.
-    pub(crate) fn unrounded(build: &Build, spare: &Checkpoint) -> Result<Self> {
-        let exact =
-            |Emitted { graph, module }: &Emitted| Ok(Emitted { graph: graph.clone(), module: unrounded(module)? });
-        let emitted = build.emitted.iter().map(exact).collect::<Result<Vec<_>>>()?;
-        Self::new(&emitted, &build.checkpoint, Purpose::Plain, Some(spare), 1)
-    }
-
-    fn new(
-        emitted: &[Emitted],
-        model: &Checkpoint,
-        purpose: Purpose,
-        spare: Option<&Checkpoint>,
-        windows: usize,
-    ) -> Result<Self> {
-        let part = |Emitted { graph, module }: &Emitted| Part {
+    pub(crate) fn new(PipelineConfig { emitted, model, purpose, spare, alignment_heads, windows }: PipelineConfig) -> Result<Self> {
+        let each = |Emitted { graph, module }: &Emitted| GraphToRun {
             graph: graph.clone(),
             module: module.clone(),
             purpose: Purpose::Shipped,
             is_emitted: true,
         };
         let (mut decoders, mut front): (Vec<_>, Vec<_>) =
-            emitted.iter().map(part).partition(|part| part.gives(|signal| *signal == Signal::Logits));
-        let mel = front.iter().position(|part| part.gives(|signal| *signal == Signal::Mel));
+            emitted.iter().map(each).partition(|each| each.gives(|signal| *signal == Signal::Logits));
+        let mel = front.iter().position(|each| each.gives(|signal| *signal == Signal::Mel));
         if mel.is_none() {
-            front.insert(0, Part::unchanged(plain::spectrogram(model)?, Purpose::Plain));
+            front.insert(0, GraphToRun::built_in(plain::spectrogram(model)?, Purpose::Plain)?);
         }
 
-        let unexplained = decoders.iter().filter(|part| !part.is_explained());
-        let warn = |part: &Part| {
-            format!("the signals of {} do not say how to go on, so it runs for one step only", part.graph.stem)
+        let unsignalled = decoders.iter().filter(|each| !each.has_all_signals());
+        let warn = |each: &GraphToRun| {
+            format!("the signals of {} do not say how to go on, so it runs for one step only", each.graph.stem)
         };
-        let warnings = unexplained.map(warn).collect();
-        if decoders.iter().all(|part| part.feed_mode() == FeedMode::FirstOnly) {
+        let warnings = unsignalled.map(warn).collect();
+        if decoders.iter().all(|each| each.feed_mode() == FeedMode::FirstOnly) {
             let fits = |spare: &&Checkpoint| {
                 let (theirs, ours) = (spare.dimensions(), model.dimensions());
                 theirs.decoder.is_some() && theirs.width == ours.width
@@ -145,23 +168,26 @@ impl Pipeline {
             let own = model.dimensions().decoder.map(|_| (model.clone(), purpose));
             let borrowed = || Some((spare.filter(fits)?.with_window_of(model)?, Purpose::Plain));
             if let Some((model, purpose)) = own.or_else(borrowed) {
-                decoders.push(Part::unchanged(plain::cached_decoder(&model)?, purpose));
+                decoders.push(GraphToRun::built_in(plain::cached_decoder(&model)?, purpose)?);
             }
         }
+        if !alignment_heads.is_empty() && !decoders.iter().any(|each| each.gives(|signal| matches!(signal, Signal::Alignment(_)))) {
+            decoders.iter_mut().try_for_each(|each| each.expose_alignment(alignment_heads))?;
+        }
         let is_audio = |signal: &Signal| matches!(signal, Signal::Audio(_));
-        let takes_audio = |part: &Part| part.signals(part.module.inputs()).flatten().any(is_audio);
+        let takes_audio = |each: &GraphToRun| each.signals(each.module.inputs()).flatten().any(is_audio);
         let needs_audio = decoders.is_empty() || front.iter().chain(&decoders).any(takes_audio);
-        if needs_audio && !front.iter().any(|part| part.gives(is_audio)) {
-            front.insert(mel.unwrap_or(0) + 1, Part::unchanged(plain::encoder(model)?, purpose));
+        if needs_audio && !front.iter().any(|each| each.gives(is_audio)) {
+            front.insert(mel.unwrap_or(0) + 1, GraphToRun::built_in(plain::encoder(model)?, purpose)?);
         }
 
         let paths = paths(&decoders, front.len());
         let transcribing = paths.iter().copied().filter(|path| path.feed_mode != FeedMode::FirstOnly);
         let main = transcribing.min_by_key(|path| path.feed_mode == FeedMode::Whole);
 
-        let stage = |(index, part): (usize, &Part)| {
+        let stage = |(index, each): (usize, &GraphToRun)| {
             let is_main = main.is_some_and(|main| main.stage == index || main.prefill == Some(index));
-            Stage::new(&part.graph, &part.module, part.purpose, is_main || index < front.len() && windows > 1)
+            Stage::new(&each.graph, &each.module, each.purpose, is_main || index < front.len() && windows > 1)
         };
         let stages = front.iter().chain(&decoders).enumerate().map(stage).collect::<Result<_>>()?;
         Ok(Self { stages, front: front.len(), paths, main, warnings })
@@ -179,18 +205,19 @@ impl Pipeline {
     }
 }
 
+/// A module without the ops that round activations to 8 bits.
 pub(crate) fn unrounded(module: &Module) -> Result<Module> {
     Ok(module.rewrite(|_, node, operands| Ok(matches!(node.op, Op::Round { .. }).then(|| operands.to_vec())))?)
 }
 
 /// A decoder that fills the caches of a later one is that one's prefill.
-fn paths(decoders: &[Part], first_stage: usize) -> Vec<DecoderPath> {
+fn paths(decoders: &[GraphToRun], first_stage: usize) -> Vec<DecoderPath> {
     let mut paths: Vec<DecoderPath> = Vec::new();
-    for (index, part) in decoders.iter().enumerate() {
-        let (feed_mode, stage) = (part.feed_mode(), first_stage + index);
+    for (index, each) in decoders.iter().enumerate() {
+        let (feed_mode, stage) = (each.feed_mode(), first_stage + index);
         let opens = |path: &DecoderPath| {
             let steps = matches!(feed_mode, FeedMode::OneByOne | FeedMode::PromptThenOne);
-            steps && path.feed_mode == FeedMode::Whole && part.reads_from(&decoders[path.stage - first_stage])
+            steps && path.feed_mode == FeedMode::Whole && each.reads_from(&decoders[path.stage - first_stage])
         };
         let prefill = paths.iter().position(opens).map(|earlier| paths.remove(earlier).stage);
         paths.push(DecoderPath {

@@ -1,9 +1,9 @@
-//! The one decoding loop, and the same walk along a text that is known.
+//! The one decoding loop, and teacher forcing along a text that is known.
 
 use wgc_driver::Result;
 use wgc_whisper::vocabulary::SpecialTokens;
 
-use crate::decoder::{Decoder, Logits};
+use crate::runner::decoder::{Decoder, Logits};
 
 /// The likeliest token, unless the logits are not numbers.
 pub(crate) fn top(logits: &[f32]) -> Option<usize> {
@@ -41,26 +41,26 @@ pub(crate) fn write(
     Ok(choices)
 }
 
-/// A decoder's way along the reference's text.
-pub(crate) struct Followed<'p> {
+/// A decoder's logits along the reference's text.
+pub(crate) struct TeacherForced<'p> {
     /// A row after each token of the prompt, and of the choices but the last.
     pub logits: Logits,
-    parting: Option<Parting<'p>>,
+    fork: Option<Fork<'p>>,
 }
 
 /// The first step at which a decoder's own choice differs.
-struct Parting<'p> {
+struct Fork<'p> {
     decoder: Decoder<'p>,
     /// What takes `decoder` up to that step.
     fresh: Vec<usize>,
     agreed: usize,
 }
 
-pub(crate) fn follow<'p>(decoder: &mut Decoder<'p>, prompt: &[usize], choices: &[usize]) -> Result<Followed<'p>> {
+pub(crate) fn teacher_force<'p>(decoder: &mut Decoder<'p>, prompt: &[usize], choices: &[usize]) -> Result<TeacherForced<'p>> {
     let text = [prompt, &choices[..choices.len().saturating_sub(1)]].concat();
-    let (mut logits, mut parting, mut done) = (Logits::default(), None, 0);
+    let (mut logits, mut fork, mut done) = (Logits::default(), None, 0);
     for piece in decoder.pieces(&text, prompt.len()) {
-        let before = parting.is_none().then(|| decoder.clone());
+        let before = fork.is_none().then(|| decoder.clone());
         logits.append(decoder.feed(piece, &mut [])?);
         let step_of = |row: usize| (row + 1).checked_sub(prompt.len());
         let differs =
@@ -68,17 +68,17 @@ pub(crate) fn follow<'p>(decoder: &mut Decoder<'p>, prompt: &[usize], choices: &
         if let Some((decoder, row)) =
             before.and_then(|before| Some((before, (done..done + piece.len()).find(differs)?)))
         {
-            parting = Some(Parting { decoder, fresh: text[done..=row].to_vec(), agreed: row + 1 - prompt.len() });
+            fork = Some(Fork { decoder, fresh: text[done..=row].to_vec(), agreed: row + 1 - prompt.len() });
         }
         done += piece.len();
     }
-    Ok(Followed { logits, parting })
+    Ok(TeacherForced { logits, fork })
 }
 
-impl Followed<'_> {
-    /// What the decoder writes by itself. Only the steps after it parts from `choices` have to be run.
+impl TeacherForced<'_> {
+    /// What the decoder writes by itself. Only the steps after it leaves `choices` have to be run.
     pub(crate) fn own_choices(self, choices: &[usize], end: End) -> Result<Vec<usize>> {
-        let Some(Parting { mut decoder, fresh, agreed }) = self.parting else { return Ok(choices.to_vec()) };
+        let Some(Fork { mut decoder, fresh, agreed }) = self.fork else { return Ok(choices.to_vec()) };
         write(&mut decoder, fresh, choices[..agreed].to_vec(), end, |_, _, logits| top(logits))
     }
 }

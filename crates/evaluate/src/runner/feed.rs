@@ -6,8 +6,8 @@ use wgc_driver::{Error, Result, Signal};
 use wgc_interpreter::Tensor;
 use wgc_ir::{Layout, Port};
 
-use crate::stage::Stage;
-use crate::trace::{in_rows, transposed};
+use crate::runner::stage::Stage;
+use crate::runner::trace::{in_rows, transposed};
 
 /// What the graphs have given so far for one window.
 #[derive(Clone, Default)]
@@ -21,7 +21,7 @@ pub(crate) struct WindowState {
     pub held: HashMap<String, Tensor>,
 }
 
-/// What the consumer itself has at one moment.
+/// What the consumer itself has at one step.
 #[derive(Default)]
 pub(crate) struct StepInputs<'a> {
     pub samples: &'a [f32],
@@ -84,9 +84,6 @@ impl WindowState {
                 let table = self.held.remove(&port.name).unwrap_or_else(|| Tensor::from_fn(&shape(0), |_| 0.0));
                 let table = with_row(&table, &given(self.outputs.get(name), name)?, now.position - 1)?;
                 self.held.entry(port.name.clone()).or_insert(table).clone()
-            }
-            Some(&Signal::FirstThen(first, rest)) => {
-                Tensor::from_fn(&shape(1), |index| if index == 0 { first } else { rest })
             }
             _ => Tensor::from_fn(&shape(0), |_| 0.0),
         })

@@ -1,11 +1,15 @@
 //! Drives any decoder through a text, a step at a time.
 
-use wgc_driver::Result;
-use wgc_interpreter::{Session, Tensor};
+use std::sync::Arc;
 
-use crate::feed::{StepInputs, WindowState};
-use crate::pipeline::{DecoderPath, FeedMode, Pipeline};
-use crate::trace::Trace;
+use wgc_driver::{Result, Signal};
+use wgc_interpreter::{Session, Tensor};
+use wgc_ir::Port;
+
+use crate::runner::feed::{StepInputs, WindowState};
+use crate::runner::pipeline::{DecoderPath, FeedMode, Pipeline};
+use crate::runner::stage::Stage;
+use crate::runner::trace::Trace;
 
 /// A decoder, part of the way through a text. A clone goes on from the same point, and copies no tensor.
 #[derive(Clone)]
@@ -15,6 +19,8 @@ pub(crate) struct Decoder<'p> {
     session: Session,
     pub state: WindowState,
     text: Vec<usize>,
+    /// For each token so far, the alignment heads' summed attention, if the decoder gives that.
+    pub alignment: Vec<Arc<[f32]>>,
 }
 
 /// Rows of scores for the next token.
@@ -45,13 +51,14 @@ impl Logits {
 
 impl<'p> Decoder<'p> {
     pub(crate) fn new(pipeline: &'p Pipeline, path: DecoderPath, state: WindowState) -> Self {
-        Self { pipeline, path, session: pipeline.stages[path.stage].session(), state, text: Vec::new() }
+        Self { pipeline, path, session: pipeline.stages[path.stage].session(), state, text: Vec::new(), alignment: Vec::new() }
     }
 
     /// Goes back to the start of the text, and keeps what follows from the audio.
     pub(crate) fn rewind(&mut self) {
         self.session.rewind();
         self.text.clear();
+self.alignment.clear();
         self.state.held.clear();
     }
 
@@ -95,6 +102,8 @@ impl<'p> Decoder<'p> {
             Some(_) => stage.run(&mut stage.session(), inputs, trace)?,
             None => stage.run(&mut self.session, inputs, trace)?,
         };
+        self.alignment.truncate(position);
+self.alignment.extend(alignment_rows(stage, &outputs, self.text.len() - position));
         let all = self.state.absorb(stage, outputs).expect("a decoder is a graph that gives logits");
         let width = all.shape().last().copied().unwrap_or(1);
         match all.values().get((known - position) * width..(self.text.len() - position) * width) {
@@ -102,4 +111,18 @@ impl<'p> Decoder<'p> {
             None => Err(wgc_driver::Error::Refused(format!("{} gives too few rows of logits", stage.module().name()))),
         }
     }
+}
+
+/// The sum over the alignment heads, as a row for each of the step's tokens.
+fn alignment_rows(stage: &Stage, outputs: &[(&Port, Tensor)], tokens: usize) -> Vec<Arc<[f32]>> {
+    let (mut sum, mut width) = (Vec::new(), 1);
+    for (port, output) in outputs {
+        let Some(Signal::Alignment(heads)) = stage.signal(port) else { continue };
+        width = output.shape().last().copied().unwrap_or(1);
+        for head in heads.iter().filter_map(|&head| output.values().chunks_exact(tokens * width).nth(head)) {
+            sum.resize(head.len(), 0.0);
+            sum.iter_mut().zip(head).for_each(|(sum, probability)| *sum += probability);
+        }
+    }
+    sum.chunks(width).map(Arc::from).collect()
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use wgc::ir::{self, Binary, Module, Op};
 use wgc::passes::{Note, Pass};
-use wgc::{Checkpoint, Mode, Plan, Settings, Target, TargetOption};
+use wgc::{Checkpoint, Contract, Mode, Plan, Settings, Target, TargetOption};
 
 /// Replaces `gelu(x)` by `min(gelu(x), limit)`.
 struct CapActivations {
@@ -45,6 +45,10 @@ impl Target for Capped {
 
     fn consumer(&self) -> &str {
         self.0.consumer()
+    }
+
+    fn contract(&self) -> Contract {
+        self.0.contract()
     }
 
     fn quantizations(&self) -> &[&str] {

@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = Builder::new("reference");
     let input = builder.input("samples", TensorType::new(DType::F32, [window]));
-    let mel = spectrogram(&mut builder, input, checkpoint.dimensions().mels)?;
+    let mel = spectrogram(&mut builder, input, checkpoint.mel_filters())?;
     let audio = checkpoint.encode(&mut builder, mel)?;
     let positions =
         builder.apply(Op::Range { start: 0.into(), length: tokens.len().into(), dtype: DType::I32 }, &[])?;

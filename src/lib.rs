@@ -12,10 +12,21 @@
 //! A [`Checkpoint`] holds lazy weights. A [`Target`] builds [`ir::Module`]s from it and picks the [`passes`] that
 //! rewrite them and the [`emit::Emitter`] that lays them out as files. Weights are read only while those are written.
 //!
-//! What this crate exports keeps working in every later release. The `wgc-*` crates under it promise nothing.
+//! The items that the manual shows keep working in later releases. The `wgc-*` crates under this one promise nothing.
 
 #[cfg(feature = "cli")]
 pub mod cli;
+
+/// Runs compiled models on speech: to verify them, to compare them, and to calibrate their weights.
+#[cfg(feature = "evaluate")]
+pub mod evaluate {
+    pub use wgc_evaluate::{
+        Accuracy, Check, ClipAccuracy, Comparison, Derailment, Fault, FaultKind, GraphReport, LayerReport, OutputReport,
+        Question, Reference, Row, SpeechUsed, Timestamps, Transcripts, Verdict, Verification, VerifyOptions,
+        WindowTranscripts, WordTimes, calibrate, compare, jobs_for_modes, verify,
+    };
+    pub use wgc_speech::{Clip, Error as SpeechError, Speech};
+}
 
 #[doc(inline)]
 pub use wgc_api::*;

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use wgc_evaluate::Limits;
 
 use crate::Precision;
 use crate::whisper::Task;
@@ -33,10 +32,10 @@ pub(super) enum Command {
     /// Write the files that a runtime needs
     #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
     Compile(CompileArguments),
-    /// Run the compiled model beside the plain one on speech, and say whether it keeps its words
+    /// Run the compiled model beside the plain one on speech, and say whether it is faithful and as accurate
     #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
     Verify(VerifyArguments),
-    /// Measure every quantization of one target on speech, and recommend the smallest that keeps its words
+    /// Measure every quantization of one target on speech, and recommend the smallest that is as accurate
     #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
     Compare(CompareArguments),
     /// Describe a model, and with -o what each pass does to it, without reading its weights
@@ -79,6 +78,9 @@ pub(super) struct CompileArguments {
     /// The folder to write to [default: the name of the first format]
     #[arg(long, value_name = "DIR")]
     pub out_dir: Option<PathBuf>,
+    /// Write even over files that wgc did not write, or beside those of another model. The input is never replaced
+    #[arg(long)]
+    pub force: bool,
     #[command(flatten)]
     pub model: ModelArguments,
     #[command(flatten)]
@@ -121,7 +123,7 @@ pub(super) struct CompareArguments {
     pub speech: SpeechArguments,
     #[command(flatten)]
     pub output: OutputArguments,
-    /// The words that compile the same, but for `--quantize` and `--calibrate`.
+    /// The words that compile the same, but for `--precision`, `--quantize` and `--calibrate`.
     #[arg(skip)]
     pub compile_command: Vec<String>,
 }
@@ -129,7 +131,7 @@ pub(super) struct CompareArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Verifying")]
 pub(super) struct SpeechArguments {
-    /// A recording, or a folder of them with or without texts [default: a built-in clip]
+    /// A recording, a folder of them or a data set, with or without texts [default: a built-in clip]
     #[arg(long, value_name = "AUDIO")]
     pub audio: Option<PathBuf>,
     /// Take an even sample of N clips
@@ -144,12 +146,6 @@ pub(super) struct SpeechArguments {
     /// By how many points the word error rate may rise; with no texts, how many percent of the words may change
     #[arg(long, value_name = "POINTS", value_parser = limit)]
     pub max_wer_increase: Option<f64>,
-}
-
-impl SpeechArguments {
-    pub fn limits(&self) -> Limits {
-        Limits { max_kl: self.max_kl, max_wer_increase: self.max_wer_increase }
-    }
 }
 
 fn limit(text: &str) -> Result<f64, &'static str> {
@@ -227,7 +223,7 @@ pub(super) struct TargetArguments {
     /// Compress the weights. Each mode applies to the formats that know it; True and False mean f16 and f32
     #[arg(long, value_name = "MODE", value_delimiter = ',', ignore_case = true)]
     pub quantize: Vec<String>,
-    /// Choose the quantized weights by listening to a recording, or a folder of them. It needs no texts
+    /// Choose the quantized weights by running the model on a recording, a folder or a data set. It needs no texts
     #[arg(long, value_name = "AUDIO")]
     pub calibrate: Option<PathBuf>,
     /// Lay Core ML models out for the Neural Engine [default: True]
@@ -258,21 +254,6 @@ pub(super) struct TargetArguments {
     /// The values of the options that targets declare.
     #[arg(skip)]
     pub options: BTreeMap<String, String>,
-}
-
-impl TargetArguments {
-    /// The names of the options that were given and that apply only to some targets.
-    pub fn particular(&self) -> impl Iterator<Item = &str> {
-        let built_in = [
-            ("optimize-ane", self.optimize_ane == Some(true)),
-            ("compiled-only", self.compiled_only),
-            ("pool-silence", self.pool_silence),
-        ];
-        built_in
-            .into_iter()
-            .filter_map(|(name, is_given)| is_given.then_some(name))
-            .chain(self.options.keys().map(String::as_str))
-    }
 }
 
 fn task(name: String) -> Task {

@@ -1,40 +1,25 @@
 //! `--model-card`: a `README.md` that makes the output folder a model for the Hugging Face Hub.
 
 use std::fmt::Write;
-use std::fs;
 use std::path::Path;
 
+use gray_matter::Matter;
+use gray_matter::engine::YAML;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use wgc_codecs::huggingface::{read_json, read_text};
-use wgc_driver::{Build, Planned};
-use wgc_evaluate::Accuracy;
+use wgc_driver::output;
 
-use super::figures;
-use super::jobs::Job;
-use super::model::OpenedModel;
+use super::model::{CARD, OpenedModel};
 use super::plugins::distinct;
-use crate::{Error, Result};
-
-pub(super) const NAME: &str = "README.md";
-/// Starts the last line, which has a digest of the others.
-const SEAL: &str = "<!-- wgc replaces this file only while it is unedited: ";
-
-fn sealed(text: &str) -> String {
-    let digest = hex::encode(&Sha256::digest(text)[..8]);
-    format!("{text}{SEAL}{digest} -->\n")
-}
-
-/// Whether the folder has a card as wgc wrote it. Git may have changed its line ends.
-pub(super) fn is_unedited(folder: &Path) -> bool {
-    let old = read_text(&folder.join(NAME)).unwrap_or_default().replace("\r\n", "\n");
-    old.rsplit_once(SEAL).is_some_and(|(text, _)| sealed(text) == old)
-}
+use super::summary::Summary;
+use super::{figures, verdict};
+use crate::evaluate::Accuracy;
+use crate::{Compiled, Error, Job, Result};
 
 /// Refuses to replace a card that somebody else wrote, or has edited.
 pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
-    let path = folder.join(NAME);
-    if fs::symlink_metadata(&path).is_err() || is_unedited(folder) {
+    let path = folder.join(CARD);
+    if path.symlink_metadata().is_err() || output::is_unchanged(folder, CARD) {
         return Ok(());
     }
     Err(Error::Refused(format!(
@@ -43,25 +28,18 @@ pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
     )))
 }
 
-/// `accuracies` has one for each job, or none.
-pub(super) fn write(
-    model: &OpenedModel,
-    jobs: &[Job],
-    builds: &[Build],
-    accuracies: &[Option<Accuracy>],
-    is_against_another: bool,
-) -> Result<String> {
+pub(super) fn write(model: &OpenedModel, jobs: &[Job], compiled: &[Compiled], verified: Option<&verdict::Report>) -> Result<String> {
     let (origin, targets) = (Origin::of(model), || jobs.iter().map(|job| job.target));
     let tags = ["whisper", "audio", "automatic-speech-recognition"]
         .into_iter()
         .chain(targets().flat_map(|target| [target.format(), target.consumer()]));
-    let is_quantized = builds.iter().any(|build| build.plan.recipe.quantization.is_some());
+    let is_quantized = compiled.iter().any(|each| each.plan.recipe.mode.is_some());
     // JSON is YAML too, and keeps any text a string.
     let front = [
         ("pipeline_tag", json!("automatic-speech-recognition")),
         ("library_name", json!(targets().find_map(|target| target.hub_library()))),
         ("tags", json!(distinct(tags))),
-        ("language", json!(builds[0].checkpoint.prompt().language)),
+        ("language", json!(compiled[0].request.model.prompt().language)),
         ("base_model", json!(origin.base)),
         ("base_model_relation", json!((is_quantized && model.identity.repository.is_some()).then_some("quantized"))),
         ("license", json!(origin.licence)),
@@ -80,30 +58,31 @@ pub(super) fn write(
     }
     text.extend(origin.licence.map(|licence| format!(". Its licence is {}", plain(&licence))));
     text += ".\n";
-    let reference = if is_against_another { "another checkpoint" } else { "the f32 model" };
 
-    for (index, (job, build)) in jobs.iter().zip(builds).enumerate() {
-        // The reader's folder is not this one.
-        let mut settings = job.settings.clone();
-        settings.folder = "path/to/this/folder".into();
-        let usage = Planned::new(&model.checkpoint, job.target, &settings)?.plan.usage;
-        _ = write!(text, "\n## {}\n\n", plain(&job.summary(build).to_string()));
-        text.extend(usage.split(['\n', '\r']).map(|line| format!("    {line}\n")));
-        text.extend(accuracies.get(index).and_then(Option::as_ref).map(|accuracy| measured(accuracy, reference)));
+    // The reader's folder is not this one.
+    let mut jobs = jobs.to_vec();
+    jobs.iter_mut().for_each(|job| job.settings.folder = "path/to/this/folder".into());
+    for (index, (planned, compiled)) in crate::plan_all(&model.checkpoint, &jobs)?.iter().zip(compiled).enumerate() {
+        _ = write!(text, "\n## {}\n\n", plain(&Summary::of(compiled).to_string()));
+        text.extend(planned.plan.usage.split(['\n', '\r']).map(|line| format!("    {line}\n")));
+        let Some(report) = verified else { continue };
+        text += &match report.targets[index].verification.accuracy.as_ref().filter(|_| report.audio.path.is_some()) {
+            Some(accuracy) => measured(accuracy, report.audio.against.is_some()),
+            None => "\nIt passed `wgc verify`, but its accuracy on real speech was not measured.\n".into(),
+        };
     }
-    Ok(sealed(&(text + "\n")))
+    Ok(text)
 }
 
-fn measured(accuracy: &Accuracy, reference: &str) -> String {
-    let Accuracy { clips, seconds, changed_words, .. } = accuracy;
-    let mut text = format!(
-        "\nMeasured by `wgc verify` against {reference}, on {clips} clips ({seconds:.0} s), in wgc's interpreter and on no device:\n\n\
-         - KL divergence of the next token: {}\n- Changed words: {changed_words:.1}%\n",
-        figures::kl(accuracy.kl)
-    );
-    let errors = accuracy.wer.zip(accuracy.reference_wer);
-    text.extend(errors.map(|(wer, reference)| format!("- Word error rate: {wer:.1}%, against {reference:.1}%\n")));
-    text
+fn measured(accuracy: &Accuracy, is_against_another: bool) -> String {
+    let Accuracy { clips, seconds, words, .. } = accuracy;
+    let reference = if is_against_another { "another checkpoint" } else { "the f32 model" };
+    let figures: String = figures::lines(accuracy).iter().map(|(label, line)| format!("| {label} | {line} |\n")).collect();
+    format!(
+        "\nMeasured by `wgc verify` against {reference}, in wgc's interpreter and on no device. The speech has {clips} clips, \
+         {seconds:.0} s and {words} words, and wgc did not calibrate on it. Any brackets hold a 95% interval.\n\n\
+         | Figure | Value |\n|---|---|\n{figures}"
+    )
 }
 
 /// Text that Markdown shows as it is.
@@ -122,15 +101,9 @@ struct Origin {
 impl Origin {
     fn of(model: &OpenedModel) -> Self {
         let card = read_text(&model.card).unwrap_or_default();
-        let front = || card.lines().skip(1).take_while(|line| card.starts_with("---") && *line != "---");
-        let stated = |key: &str| {
-            let mut rest = front().skip_while(|line| line.split_once(':').is_none_or(|(found, _)| found != key));
-            let beside = rest.next()?.split_once(':')?.1.trim();
-            // Of a list, the first.
-            let value = if beside.is_empty() { rest.next()?.trim().strip_prefix("- ")? } else { beside };
-            let value = value.split(',').next()?.trim_matches(['"', '\'', '[', ']', ' ']);
-            (!value.is_empty()).then(|| value.to_owned())
-        };
+        let front = Matter::<YAML>::new().parse::<Value>(&card).ok().and_then(|parsed| parsed.data).unwrap_or_default();
+        // Of a list, the first.
+        let stated = |key: &str| front[key].as_str().or(front[key][0].as_str()).map(String::from);
         // Training records the model that it started from, by its id or by a path, which may look like one.
         let config =
             model.checkpoint.provenance().side_file("config.json").and_then(|path| read_json::<Value>(path).ok());

@@ -4,17 +4,19 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use wgc_driver::{Build, output};
-use wgc_evaluate::Accuracy;
+use wgc_driver::output;
 
 use super::arguments::CompileArguments;
 use super::console::{self, Console};
 use super::failure::{Failure, Outcome};
-use super::jobs::{self, Job, Summary};
-use super::model::{self, Identity, OpenedModel};
+use super::meter::Meter;
+use super::model::{self, CARD, Identity};
 use super::plugins::Plugins;
-use super::{calibration, card, interrupt, listening, verdict};
-use crate::emit::{File, Files};
+use super::speech::SpeechInputs;
+use super::summary::Summary;
+use super::{build, card, interrupt, jobs, verdict};
+use crate::Delivery;
+use crate::evaluate::{Accuracy, Check};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -22,7 +24,7 @@ struct Report<'a> {
     identity: &'a Identity,
     out_dir: String,
     /// With `--verify`.
-    verdict: Option<String>,
+    verdict: Option<&'a str>,
     /// With `--model-card`, its path.
     model_card: Option<String>,
     targets: Vec<Written<'a>>,
@@ -35,7 +37,8 @@ struct Written<'a> {
     summary: Summary,
     files: Vec<WrittenFile>,
     usage: &'a str,
-    accuracy: Option<Accuracy>,
+    accuracy: Option<&'a Accuracy>,
+    checks: Option<&'a [Check]>,
 }
 
 #[derive(Serialize)]
@@ -46,99 +49,67 @@ struct WrittenFile {
 
 pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
-    let mut jobs = jobs::select(&arguments.targets, plugins, console)?;
+    let mut jobs = jobs::select(&arguments.targets, plugins)?;
     let model = model::open(&arguments.model, plugins, console)?;
     let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
-    jobs.iter_mut().for_each(|job| job.settings.folder.clone_from(&folder));
-    if arguments.model_card {
+    model.name_outputs(&mut jobs);
+    jobs.iter_mut().for_each(|job| (job.settings.folder, job.settings.force) = (folder.clone(), arguments.force));
+    let inputs = arguments.verify.then(|| SpeechInputs::open(&arguments.speech, plugins, console)).transpose()?;
+    if arguments.model_card && !arguments.force {
         card::check_replaceable(&folder)?;
     }
-    let inputs = arguments.verify.then(|| listening::Inputs::open(&arguments.speech, plugins, console)).transpose()?;
-    calibration::run(&arguments.targets, &mut jobs, &model, console)?;
-    let builds = jobs::build(&mut jobs, &model, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
-    let mut files = merge(&jobs, &builds)?;
-
-    let (mut verdict, mut accuracies) = (None, Vec::new());
+    if arguments.targets.calibrate.is_some() {
+        // The files' names do not depend on calibration, so the folder can be refused before it.
+        let rounded = build::compile(&model.checkpoint, &jobs, None, console, |_, _| {})?;
+        Delivery::new(&rounded)?.check(&folder)?;
+    }
+    build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
+    let compiled = build::compile(&model.checkpoint, &jobs, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
+    let (mut delivery, mut verified) = (Delivery::new(&compiled)?, None);
     if let Some(inputs) = inputs {
-        inputs.warn_of_overlap(&jobs, console)?;
-        let (audio, verifications) = inputs.verify(&model, &builds, &arguments.speech.limits(), console)?;
-        let checked = jobs.iter().zip(&builds).zip(verifications);
-        let checked =
-            checked.map(|((job, build), verification)| verdict::Checked::new(job.summary(build), verification, None));
-        let report = verdict::Report::new(&model.identity, audio, checked.collect(), &console.warnings);
+        delivery.check(&folder)?;
+        let report = verified.insert(verdict::Report::measure(&model.identity, &compiled, &inputs, console)?);
         if !report.passed {
-            console.report(arguments.output.json, &report)?;
+            console.report(arguments.output.json, report)?;
             return Err(Failure::Input(format!("{} Nothing was written", report.verdict)));
         }
-        accuracies = report.targets.into_iter().map(|target| target.verification.accuracy).collect();
-        verdict = Some(report.verdict);
     }
     if arguments.model_card {
-        card::check_replaceable(&folder)?;
-        files.add(card::NAME, card::write(&model, &jobs, &builds, &accuracies, arguments.speech.against.is_some())?);
+        delivery.add_document(CARD, card::write(&model, &jobs, &compiled, verified.as_ref())?)?;
     }
-    write(&files, &folder, &model, console)?;
-    warn_of_rivals(&files, &builds, &folder, console);
-    if !arguments.model_card && card::is_unedited(&folder) {
-        let path = folder.join(card::NAME);
-        console.warn(&format!("{} describes earlier files. Add --model-card to write it again", path.display()));
+    write(&delivery, &folder, console)?;
+    if !arguments.model_card && output::is_unchanged(&folder, CARD) {
+        console.warn(&format!("{} describes earlier files. Add --model-card to write it again", folder.join(CARD).display()));
     }
 
-    let mut accuracies = accuracies.into_iter();
-    let written = jobs.iter().zip(&builds).map(|(job, build)| {
-        let file = |entry: output::Entry| WrittenFile {
-            path: folder.join(entry.name).to_string_lossy().into(),
-            bytes: entry.bytes,
-        };
-        let files = output::entries(&build.files).into_iter().map(file).collect();
-        Written { summary: job.summary(build), files, usage: &build.plan.usage, accuracy: accuracies.next().flatten() }
+    let path = |name: &str| folder.join(name).to_string_lossy().into();
+    let written = compiled.iter().enumerate().map(|(index, compiled)| {
+        let files = output::entries(compiled.files()).into_iter().map(|entry| WrittenFile { path: path(entry.name), bytes: entry.bytes });
+        let verification = verified.as_ref().map(|report| &report.targets[index].verification);
+        let (accuracy, checks) = verification.map(|each| (each.accuracy.as_ref(), &each.checks[..])).unzip();
+        Written { summary: Summary::of(compiled), files: files.collect(), usage: compiled.usage(), accuracy: accuracy.flatten(), checks }
     });
-    let (identity, out_dir) = (&model.identity, folder.to_string_lossy().into());
-    let model_card = arguments.model_card.then(|| folder.join(card::NAME).to_string_lossy().into());
-    let report =
-        Report { identity, out_dir, verdict, model_card, targets: written.collect(), warnings: &console.warnings };
+    let report = Report {
+        identity: &model.identity,
+        out_dir: folder.to_string_lossy().into(),
+        verdict: verified.as_ref().map(|report| &*report.verdict),
+        model_card: arguments.model_card.then(|| path(CARD)),
+        targets: written.collect(),
+        warnings: &console.warnings,
+    };
     console.report(arguments.output.json, &report)
 }
 
-/// The files of all jobs, no two of which may write the same one.
-fn merge(jobs: &[Job], compiled: &[Build]) -> Outcome<Files> {
-    for (index, later) in compiled.iter().enumerate() {
-        for (job, earlier) in jobs.iter().zip(&compiled[..index]) {
-            if let Some((path, _)) = later.files.iter().find(|(path, _)| earlier.files.get(path).is_some()) {
-                let (first, second) = (job.label(), jobs[index].label());
-                return Err(Failure::Usage(format!(
-                    "{first} and {second} would both write {path}. Compile them one at a time, each with its own --out-dir"
-                )));
-            }
-        }
-    }
-    let mut files = Files::default();
-    compiled.iter().for_each(|compiled| files.extend(compiled.files.clone()));
-    Ok(files)
-}
-
-fn write(files: &Files, folder: &Path, model: &OpenedModel, console: &Console) -> Outcome {
+fn write(delivery: &Delivery, folder: &Path, console: &mut Console) -> Outcome {
     interrupt::defer()?;
-    let own_size = |(_, file): (_, &File)| if let File::Own(contents) = file { contents.len() } else { 0 };
-    let bar = console.progress(files.iter().map(own_size).sum(), "writing");
-    let progress = |bytes| {
-        bar.inc(bytes);
-        interrupt::check()
-    };
-    output::write(files, folder, model.checkpoint.provenance(), &progress)?;
-    Ok(())
-}
-
-fn warn_of_rivals(files: &Files, compiled: &[Build], folder: &Path, console: &mut Console) {
-    let patterns: Vec<&str> = compiled.iter().flat_map(|compiled| &compiled.plan.rivals).map(String::as_str).collect();
-    let written: Vec<_> = output::entries(files).iter().map(|entry| folder.join(entry.name)).collect();
-    let outdated: Vec<_> = compiled.iter().flat_map(|compiled| output::outdated(compiled, folder)).collect();
-    for path in output::find_rivals(folder, &patterns).iter().filter(|path| !written.contains(path)).chain(&outdated) {
+    let stale = delivery.write(folder, &Meter::new(console.quiet))?;
+    for path in stale {
         console.warn(&format!(
             "{} is from earlier and may not match the new files, yet the runtime would use it. Delete it, or compile it again",
             path.display()
         ));
     }
+    Ok(())
 }
 
 impl fmt::Display for Report<'_> {

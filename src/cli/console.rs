@@ -2,8 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::process::ExitCode;
 
 use super::failure::{Failure, Outcome};
 
@@ -43,7 +42,7 @@ pub(super) fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String 
 
 pub(super) struct Console {
     pub quiet: bool,
-    /// Each warning so far, for `--json`.
+    /// Each warning and note so far, for `--json`.
     pub warnings: Vec<String>,
 }
 
@@ -52,8 +51,12 @@ impl Console {
         Self { quiet, warnings: Vec::new() }
     }
 
-    pub fn error(message: &str) {
-        _ = writeln!(io::stderr(), "error: {}", printable(message));
+    /// Prints why a command failed, unless its result has said so.
+    pub fn fail(failure: &Failure) -> ExitCode {
+        if !matches!(failure, Failure::Reported) {
+            _ = writeln!(io::stderr(), "error: {}", printable(&failure.to_string()));
+        }
+        ExitCode::from(failure.exit_code())
     }
 
     /// Leaves the line of a bar that cannot be cleared any more.
@@ -65,10 +68,19 @@ impl Console {
 
     /// Prints a warning, unless it has been printed.
     pub fn warn(&mut self, message: &str) {
+        self.remark("warning", message);
+    }
+
+    /// The same for a choice that wgc made, which needs no action.
+    pub fn note(&mut self, message: &str) {
+        self.remark("note", message);
+    }
+
+    fn remark(&mut self, label: &str, message: &str) {
         if !self.warnings.iter().any(|earlier| earlier == message) {
             self.warnings.push(message.into());
             if !self.quiet {
-                _ = writeln!(io::stderr(), "warning: {}", printable(message));
+                _ = writeln!(io::stderr(), "{label}: {}", printable(message));
             }
         }
     }
@@ -80,12 +92,5 @@ impl Console {
             (_, false) => print(printable(&report.to_string())),
             _ => Ok(()),
         }
-    }
-
-    /// A bar that shows only on a terminal, and goes when it is dropped.
-    pub fn progress(&self, length: u64, activity: &'static str) -> ProgressBar {
-        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(length) };
-        let style = ProgressStyle::with_template("{msg:24} {wide_bar} {percent:>3}%").expect("the template is valid");
-        bar.with_style(style).with_message(activity).with_finish(ProgressFinish::AndClear)
     }
 }

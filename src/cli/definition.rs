@@ -6,6 +6,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
+use wgc_driver::can_use;
 
 use super::arguments::{Cli, Command};
 use super::plugins::{Plugins, distinct};
@@ -21,6 +22,9 @@ pub(super) fn new(plugins: &Plugins) -> clap::Command {
     };
     let more_inputs: String =
         plugins.frontends.iter().map(|frontend| format!(", or {}", frontend.description())).collect();
+    let is_particular = |name: &str| {
+        plugins.targets().any(|target| can_use(target, name)) && !plugins.targets().all(|target| can_use(target, name))
+    };
     Cli::command().mut_subcommands(|command| {
         let command = command.mut_args(|argument| match argument.get_id().as_str() {
             "formats" => argument.value_parser(values(|target| vec![target.format()], &[])),
@@ -30,7 +34,10 @@ pub(super) fn new(plugins: &Plugins) -> clap::Command {
                 let help = format!("{}{more_inputs}", argument.get_help().map(ToString::to_string).unwrap_or_default());
                 argument.help(help)
             }
-            _ => argument,
+            _ => match argument.get_long().filter(|&name| is_particular(name)).map(String::from) {
+                Some(name) => with_owners(argument, &name, plugins),
+                None => argument,
+            },
         });
         plugins
             .targets()
@@ -39,14 +46,19 @@ pub(super) fn new(plugins: &Plugins) -> clap::Command {
     })
 }
 
+/// Adds to an option's help which targets can use it.
+fn with_owners(argument: Arg, name: &str, plugins: &Plugins) -> Arg {
+    let (help, owners) = (argument.get_help().cloned().unwrap_or_default(), plugins.names_with(|target| can_use(target, name)));
+    argument.help(format!("{help} [for {}]", owners.join(", ")))
+}
+
 fn with_option(command: clap::Command, option: &TargetOption, plugins: &Plugins) -> clap::Command {
     let has = |name: &str| command.get_arguments().any(|argument| argument.get_long() == Some(name));
     if !has("format") || has(option.name) {
         return command;
     }
-    let owners = plugins.formats_with(|target| target.options().iter().any(|own| own.name == option.name));
     let argument = Arg::new(format!("{OWN}{}", option.name)).long(option.name).help_heading("Target");
-    let argument = argument.help(format!("{} [for {}]", option.help, owners.join(", ")));
+    let argument = with_owners(argument.help(option.help), option.name, plugins);
     command.arg(match option.value_name {
         Some(value_name) => argument.value_name(value_name),
         None => argument.action(ArgAction::SetTrue),
@@ -92,14 +104,14 @@ fn typed(matches: &ArgMatches, id: &str) -> Vec<String> {
     values.into_iter().flatten().map(|value| value.to_string_lossy().into()).collect()
 }
 
-/// The words of the `compile` command that has the same model and target options, less `--quantize` and `--calibrate`.
+/// The words of the `compile` command that has the same model and target options, less those that a row sets.
 fn compile_command(definition: &clap::Command, given: &ArgMatches) -> Vec<String> {
     let mut words = vec![definition.get_bin_name().unwrap_or("wgc").into(), "compile".into()];
     let arguments = definition.find_subcommand("compile").into_iter().flat_map(clap::Command::get_arguments);
     let carries_over = |argument: &&Arg| {
         argument.is_positional()
             || matches!(argument.get_help_heading(), Some("Model" | "Target"))
-                && !matches!(argument.get_id().as_str(), "quantize" | "calibrate")
+                && !matches!(argument.get_id().as_str(), "precision" | "quantize" | "calibrate")
     };
     for argument in arguments.filter(carries_over) {
         for value in typed(given, argument.get_id().as_str()) {

@@ -9,6 +9,8 @@ pub(super) enum Failure {
     /// A check failed, and the result says so.
     Reported,
     Interrupted,
+    /// It was interrupted, and has reported what it had done by then.
+    Incomplete,
 }
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
@@ -18,7 +20,7 @@ impl Failure {
         match self {
             Self::Input(_) | Self::Reported => 1,
             Self::Usage(_) => 2,
-            Self::Interrupted => 130,
+            Self::Interrupted | Self::Incomplete => 130,
         }
     }
 }
@@ -38,6 +40,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Input(message) | Self::Usage(message) => f.write_str(message),
             Self::Reported => f.write_str("a check failed"),
+            Self::Incomplete => f.write_str("interrupted; the rows are those that were done"),
             Self::Interrupted => Error::Interrupted.fmt(f),
         }
     }

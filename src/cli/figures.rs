@@ -1,15 +1,26 @@
 //! An accuracy in words, for the terminal and for the page.
 
-use wgc_evaluate::{Accuracy, Timestamps};
+use crate::evaluate::{Accuracy, Question, Verification, WindowTranscripts};
 
 pub(super) fn kl(value: f64) -> String {
     if value < 1e-3 { format!("{value:.1e}") } else { format!("{value:.3}") }
 }
 
-/// The rise in word errors or, with no texts, the changed words, and its interval.
-pub(super) fn change(accuracy: &Accuracy) -> (f64, Option<[f64; 2]>) {
-    let interval = if accuracy.wer.is_some() { accuracy.wer_change_interval } else { accuracy.changed_words_interval };
-    (accuracy.wer_increase(), interval)
+/// A window's times, and how it derails.
+pub(super) fn window(window: &WindowTranscripts) -> String {
+    let clock = |seconds: f64| format!("{}:{:02}", seconds as u64 / 60, seconds as u64 % 60);
+    let derailed = window.derailed.map_or(String::new(), |how| format!(": it {how}"));
+    format!("{} to {}{derailed}", clock(window.start), clock(window.end.ceil()))
+}
+
+pub(super) fn answer(verification: &Verification, question: Question) -> &'static str {
+    let of = |question| verification.checks.iter().filter(move |check| check.question == question);
+    let lacks_evidence = question == Question::Accuracy && of(Question::Evidence).any(|check| !check.passed);
+    match of(question).map(|check| check.passed).min() {
+        Some(false) => "No.",
+        Some(true) if !lacks_evidence => "Yes.",
+        _ => "Unknown.",
+    }
 }
 
 pub(super) fn interval(bounds: Option<[f64; 2]>) -> String {
@@ -25,10 +36,10 @@ pub(super) fn unit_note(accuracy: &Accuracy) -> Option<String> {
 }
 
 /// A label and a sentence for each figure.
-pub(super) fn lines(accuracy: &Accuracy, max_kl: f64) -> Vec<(&'static str, String)> {
+pub(super) fn lines(accuracy: &Accuracy) -> Vec<(&'static str, String)> {
     let Accuracy { flips, steps, changed_words, changed_languages, clips, .. } = *accuracy;
     let mut lines = vec![
-        ("KL", format!("{}, of at most {}", kl(accuracy.kl), kl(max_kl))),
+        ("KL", format!("{}, give or take {}", kl(accuracy.kl), kl(2.0 * accuracy.kl_error))),
         ("top token", format!("differs at {flips:.1}% of {steps} steps")),
         ("changed words", format!("{changed_words:.1}%{}", interval(accuracy.changed_words_interval))),
     ];
@@ -36,13 +47,10 @@ pub(super) fn lines(accuracy: &Accuracy, max_kl: f64) -> Vec<(&'static str, Stri
         let change = format!("{:+.1} points{}", wer - reference, interval(accuracy.wer_change_interval));
         lines.push(("word errors", format!("{wer:.1}%, and the reference has {reference:.1}%: {change}")));
     }
+    let characters = accuracy.cer.zip(accuracy.reference_cer);
+    lines.extend(characters.map(|(cer, reference)| ("character errors", format!("{cer:.1}%, and the reference has {reference:.1}%"))));
+    lines.push(("derailed", format!("{} of {} windows", accuracy.derailed, accuracy.windows)));
     lines.extend(unit_note(accuracy).map(|note| ("counting", note)));
-    if let Some(Timestamps { segments, lost, shift }) = accuracy.timestamps {
-        lines.push((
-            "timestamps",
-            format!("{lost} of {segments} segment ends are lost, and the rest move by {shift:.2} s"),
-        ));
-    }
     if changed_languages > 0 {
         lines.push(("language", format!("another is detected in {changed_languages} of {clips} clips")));
     }

@@ -8,16 +8,16 @@ use wgc_driver::{PassStep, Planned, output};
 use wgc_evaluate::plain;
 
 use super::arguments::InspectArguments;
-use super::calibration;
 use super::console::{self, Console};
 use super::failure::Outcome;
-use super::jobs::{self, Summary};
 use super::model::{self, Identity, OpenedModel};
 use super::plugins::Plugins;
+use super::summary::Summary;
+use super::{build, jobs};
 use crate::ir::{Module, Op};
 use crate::passes::Note;
 use crate::whisper::Stack;
-use crate::{Checkpoint, Result, Settings, Target};
+use crate::{Checkpoint, Compiled, Result, Settings, Target};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -38,7 +38,7 @@ struct Report<'a> {
     tied_output: bool,
     weight_files: Vec<String>,
     side_files: Vec<String>,
-    reachable: Vec<Reach>,
+    reachable: Vec<Reachability>,
     targets: Vec<Pipeline>,
     warnings: &'a [String],
 }
@@ -52,7 +52,7 @@ struct Half {
 }
 
 #[derive(Serialize)]
-struct Reach {
+struct Reachability {
     format: String,
     consumer: String,
     /// Why the target cannot be reached.
@@ -63,8 +63,18 @@ struct Reach {
 struct Pipeline {
     #[serde(flatten)]
     summary: Summary,
+    weights: Vec<StoredWeight>,
     steps: Vec<AfterPass>,
     files: BTreeMap<String, u64>,
+}
+
+/// One matrix of the weight plan.
+#[derive(Serialize)]
+struct StoredWeight {
+    name: String,
+    scheme: String,
+    calibrated: bool,
+    reason: &'static str,
 }
 
 #[derive(Serialize)]
@@ -85,23 +95,24 @@ struct Decision {
 
 pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
-    let mut jobs = jobs::select(&arguments.targets, plugins, console)?;
+    let mut jobs = jobs::select(&arguments.targets, plugins)?;
     let model = model::open(&arguments.model, plugins, console)?;
-    calibration::run(&arguments.targets, &mut jobs, &model, console)?;
+    model.name_outputs(&mut jobs);
+    build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
     let (mut steps, dump): (Vec<_>, _) =
         (jobs.iter().map(|_| Vec::new()).collect(), arguments.output.dump_ir.as_deref());
-    let builds = jobs::build(&mut jobs, &model, dump, console, |job, step| steps[job].push(after_pass(step)))?;
+    let compiled = build::compile(&model.checkpoint, &jobs, dump, console, |job, step| steps[job].push(after_pass(step)))?;
     if !arguments.ir && !arguments.dot {
-        let pipelines = jobs.iter().zip(&builds).zip(steps).map(|((job, build), steps)| {
+        let pipelines = compiled.iter().zip(steps).map(|(compiled, steps)| {
             let files =
-                output::entries(&build.files).into_iter().map(|entry| (entry.name.into(), entry.bytes)).collect();
-            Pipeline { summary: job.summary(build), steps, files }
+                output::entries(compiled.files()).into_iter().map(|entry| (entry.name.into(), entry.bytes)).collect();
+            Pipeline { summary: Summary::of(compiled), weights: stored_weights(compiled), steps, files }
         });
         return console
             .report(arguments.output.json, &describe(&model, plugins, pipelines.collect(), &console.warnings));
     }
     let mut modules: Vec<_> =
-        builds.into_iter().flat_map(|build| build.emitted).map(|emitted| emitted.module).collect();
+        compiled.into_iter().flat_map(|each| each.emitted).map(|emitted| emitted.module).collect();
     if modules.is_empty() {
         modules = plain_modules(&model.checkpoint)?;
     }
@@ -109,6 +120,16 @@ pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
         return console::print(wgc_ir::Picture(&modules));
     }
     console::print(modules.iter().map(Module::to_string).collect::<Vec<_>>().join("\n").trim_end())
+}
+
+fn stored_weights(compiled: &Compiled) -> Vec<StoredWeight> {
+    let each = compiled.plan.recipe.weights.iter().map(|(id, storage)| StoredWeight {
+        name: id.to_string(),
+        scheme: storage.scheme.map_or("float".into(), |scheme| scheme.to_string()),
+        calibrated: storage.codes.is_some(),
+        reason: storage.reason,
+    });
+    each.collect()
 }
 
 fn after_pass(step: &PassStep) -> AfterPass {
@@ -149,7 +170,7 @@ fn describe<'a>(
     let (sizes, provenance) = (checkpoint.dimensions(), checkpoint.provenance());
     let half = |Stack { layers, heads, hidden, positions, .. }| Half { layers, heads, hidden, positions };
     let paths = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.to_string_lossy().into()).collect();
-    let reach = |target: &dyn Target| Reach {
+    let reach = |target: &dyn Target| Reachability {
         format: target.format().into(),
         consumer: target.consumer().into(),
         refusal: Planned::new(checkpoint, target, &Settings::new("model")).err().map(|error| error.to_string()),
@@ -209,7 +230,7 @@ impl fmt::Display for Report<'_> {
         writeln!(f, "vocabulary  {} tokens; tokenizer: {}", self.vocabulary, self.tokenizer)?;
         writeln!(f, "prompt      {}, language {}", self.task, self.language.unwrap_or("not forced"))?;
         write!(f, "side files  {}\ntargets", names(&self.side_files))?;
-        for Reach { format, consumer, refusal } in &self.reachable {
+        for Reachability { format, consumer, refusal } in &self.reachable {
             let answer = refusal.as_ref().map_or("yes".into(), |reason| format!("no: {reason}"));
             write!(f, "\n  {:<36}{answer}", format!("-o {format} --for {consumer}"))?;
         }
@@ -229,6 +250,9 @@ impl fmt::Display for Pipeline {
             for note in steps.iter().flat_map(|step| &step.notes) {
                 writeln!(f, "    {:<36}{}: {}", note.scope, note.decision, note.reason)?;
             }
+        }
+        for StoredWeight { name, scheme, calibrated, reason } in &self.weights {
+            writeln!(f, "  {name:<48}{scheme}{}: {reason}", if *calibrated { ", calibrated" } else { "" })?;
         }
         self.files.iter().try_for_each(|(name, bytes)| writeln!(f, "  {:>9}  {name}", console::size(*bytes)))
     }

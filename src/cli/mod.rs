@@ -1,7 +1,7 @@
 //! The command line: the only part of wgc that prints or downloads.
 
 mod arguments;
-mod calibration;
+mod build;
 mod card;
 mod compare;
 mod compile;
@@ -14,12 +14,13 @@ mod hub;
 mod inspect;
 mod interrupt;
 mod jobs;
-mod listening;
 mod meter;
 mod model;
 mod page;
 mod plugins;
 mod ranking;
+mod speech;
+mod summary;
 mod targets;
 mod verdict;
 mod verify;
@@ -29,7 +30,6 @@ use std::process::ExitCode;
 use crate::{Frontend, Target};
 use arguments::Command;
 use console::Console;
-use failure::Failure;
 use plugins::Plugins;
 
 /// Runs the whole command line on this process's arguments, with these targets as the values of `-o` and `--for`.
@@ -61,6 +61,10 @@ impl CommandLine {
 
     /// Runs it on this process's arguments.
     pub fn run(self) -> ExitCode {
+        interrupt::run(move || self.dispatch())
+    }
+
+    fn dispatch(self) -> ExitCode {
         let (plugins, mut definition) = (&self.0, definition::new(&self.0));
         let outcome = match definition::parse(&mut definition, plugins) {
             Ok(Command::Compile(arguments)) => compile::run(&arguments, plugins),
@@ -78,10 +82,6 @@ impl CommandLine {
                 return ExitCode::from(error.exit_code() as u8);
             }
         };
-        let Err(failure) = outcome else { return ExitCode::SUCCESS };
-        if !matches!(failure, Failure::Reported) {
-            Console::error(&failure.to_string());
-        }
-        ExitCode::from(failure.exit_code())
+        outcome.map_or_else(|failure| Console::fail(&failure), |()| ExitCode::SUCCESS)
     }
 }

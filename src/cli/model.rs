@@ -9,17 +9,28 @@ use super::console::Console;
 use super::failure::{Failure, Outcome};
 use super::plugins::Plugins;
 use crate::whisper::Provenance;
-use crate::{Checkpoint, Error};
+use crate::{Checkpoint, Error, Job};
 
+/// The name of a model card.
+pub(super) const CARD: &str = "README.md";
 const WEIGHT_EXTENSIONS: [&str; 8] = ["npz", "safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
 
 pub(super) struct OpenedModel {
     pub checkpoint: Checkpoint,
     pub identity: Identity,
     /// If the input is a ggml file, its name without the extension.
-    pub ggml_stem: Option<String>,
+    ggml_stem: Option<String>,
     /// Where its own model card would be.
     pub card: PathBuf,
+}
+
+impl OpenedModel {
+    /// Gives the jobs' files this model's name. Those that are named after a ggml file follow the one that was read.
+    pub fn name_outputs(&self, jobs: &mut [Job]) {
+        for Job { settings, .. } in jobs {
+            (settings.name, settings.model_stem) = (self.identity.name.clone(), self.ggml_stem.clone());
+        }
+    }
 }
 
 /// The fields that every command's JSON starts with.
@@ -102,7 +113,7 @@ fn locate(arguments: &ModelArguments, quiet: bool) -> Outcome<Place> {
     let (typed, subfolder) = (arguments.typed(), arguments.subfolder.as_deref());
     if typed.symlink_metadata().is_ok() {
         // A card beside a lone file may be about anything.
-        let card = typed.join(super::card::NAME);
+        let card = typed.join(CARD);
         return Ok(Place { path: subfolder.map_or(typed.clone(), |inner| typed.join(inner)), card, snapshot: None });
     }
     #[cfg(feature = "hub")]

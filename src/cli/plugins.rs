@@ -15,6 +15,13 @@ impl Plugins {
     pub fn formats_with(&self, has: impl Fn(&dyn Target) -> bool) -> Vec<&str> {
         distinct(self.targets().filter(|target| has(*target)).map(Target::format))
     }
+
+    /// Names the targets that have something: by their format if all its consumers have it, and otherwise one by one.
+    pub fn names_with(&self, has: impl Fn(&dyn Target) -> bool) -> Vec<&str> {
+        let all_have = |format: &str| self.targets().filter(|target| target.format() == format).all(&has);
+        let owners = self.targets().filter(|target| has(*target));
+        distinct(owners.map(|target| if all_have(target.format()) { target.format() } else { target.consumer() }))
+    }
 }
 
 /// Each word once, in the order in which they first come.

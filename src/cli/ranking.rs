@@ -3,13 +3,17 @@
 use std::fmt;
 
 use serde::Serialize;
-use wgc_evaluate::Accuracy;
 
-use super::jobs::Summary;
-use super::listening::Audio;
 use super::model::Identity;
+use super::speech::Audio;
+use super::summary::Summary;
 use super::verdict::CAVEAT;
 use super::{console, figures};
+use crate::evaluate::{self, Accuracy, Check};
+
+pub(super) const HEADINGS: [&str; 8] = ["mode", "size", "KL", "changed words", "word errors", "rise", "derailed", "estimate"];
+/// Rows are printed one by one, so the columns cannot be fitted to them.
+const WIDTHS: [usize; 8] = [13, 9, 7, 21, 11, 20, 8, 8];
 
 #[derive(Serialize)]
 pub(super) struct Ranking<'a> {
@@ -17,11 +21,14 @@ pub(super) struct Ranking<'a> {
     pub identity: &'a Identity,
     pub audio: Audio,
     pub max_wer_increase: f64,
+    /// False after Ctrl-C.
+    pub complete: bool,
     pub rows: Vec<Row>,
-    /// The smallest row that passes and keeps within the limit.
     pub recommended: Option<usize>,
     /// What compiles that row.
     pub command: Option<String>,
+    /// Why no row is recommended.
+    pub no_advice: Option<String>,
     pub warnings: &'a [String],
 }
 
@@ -29,92 +36,102 @@ pub(super) struct Ranking<'a> {
 pub(super) struct Row {
     #[serde(flatten)]
     pub summary: Summary,
-    /// The size of all the files.
+    /// The size of what ships.
     pub bytes: u64,
     pub accuracy: Accuracy,
+    pub estimated_rise: f64,
     /// Whether `verify` would pass it.
     pub passed: bool,
-    pub faults: Vec<String>,
+    checks: Vec<Check>,
+    faults: Vec<String>,
+    /// Whether the user gave a precision that this row uses.
+    #[serde(skip)]
+    pub asks_precision: bool,
+}
+
+/// One line of the table.
+pub(super) fn line(cells: &[impl AsRef<str>; 8]) -> String {
+    let others = cells.iter().zip(WIDTHS).skip(1).map(|(cell, width)| format!("  {:>width$}", cell.as_ref()));
+    format!("  {:<2$}{}", cells[0].as_ref(), String::from_iter(others), WIDTHS[0])
 }
 
 impl Row {
-    pub fn name(&self) -> &str {
-        self.summary.quantization.as_deref().unwrap_or(&self.summary.precision)
+    pub fn of(row: &evaluate::Row) -> Self {
+        Self {
+            summary: Summary::of(row.compiled),
+            bytes: row.compiled.shipped_bytes(),
+            accuracy: row.accuracy.clone(),
+            estimated_rise: row.estimated_rise,
+            passed: row.verification.passed,
+            checks: row.verification.checks.clone(),
+            faults: row.verification.faults.clone(),
+            asks_precision: row.compiled.request.settings.precision.is_some(),
+        }
+    }
+
+    pub fn title(&self, audio: &Audio) -> String {
+        format!("{} for {}, on {audio}", self.summary.format, self.summary.consumer)
+    }
+
+    pub fn cells(&self) -> [String; 8] {
+        let accuracy = &self.accuracy;
+        let with_texts = |cell: String| if accuracy.wer.is_some() { cell } else { "-".into() };
+        [
+            format!("{}{}", self.summary.name(), if self.passed { "" } else { " (fails)" }),
+            console::size(self.bytes),
+            figures::kl(accuracy.kl),
+            format!("{:.1}%{}", accuracy.changed_words, figures::interval(accuracy.changed_words_interval)),
+            with_texts(format!("{:.1}%", accuracy.wer.unwrap_or_default())),
+            with_texts(format!("{:+.1}{}", accuracy.wer_increase(), figures::interval(accuracy.wer_change_interval))),
+            accuracy.derailed.to_string(),
+            format!("{:+.2}", self.estimated_rise),
+        ]
     }
 }
 
 impl Ranking<'_> {
-    pub fn title(&self) -> String {
-        format!("{} for {}, on {}", self.rows[0].summary.format, self.rows[0].summary.consumer, self.audio)
-    }
-
     /// What the limit is on.
     pub fn measure(&self) -> &'static str {
-        if self.rows[0].accuracy.wer.is_some() { "rise in word errors" } else { "changed words" }
-    }
-
-    /// The headings, and then each row.
-    pub fn table(&self) -> Vec<[String; 8]> {
-        let cells = |row: &Row| {
-            let accuracy = &row.accuracy;
-            let with_texts = |cell: String| if accuracy.wer.is_some() { cell } else { "-".into() };
-            [
-                format!("{}{}", row.name(), if row.passed { "" } else { " (fails)" }),
-                console::size(row.bytes),
-                figures::kl(accuracy.kl),
-                format!("{:.1}%", accuracy.flips),
-                format!("{:.1}%{}", accuracy.changed_words, figures::interval(accuracy.changed_words_interval)),
-                with_texts(format!("{:.1}%", accuracy.wer.unwrap_or_default())),
-                with_texts(format!(
-                    "{:+.1}{}",
-                    accuracy.wer_increase(),
-                    figures::interval(accuracy.wer_change_interval)
-                )),
-                accuracy.timestamps.as_ref().map_or("-".into(), |ends| format!("{} of {}", ends.lost, ends.segments)),
-            ]
-        };
-        let headings = ["mode", "size", "KL", "flips", "changed words", "word errors", "rise", "ends lost"];
-        [headings.map(String::from)].into_iter().chain(self.rows.iter().map(cells)).collect()
+        if self.rows[0].accuracy.wer.is_some() { "rise in word errors" } else { "share of changed words" }
     }
 
     /// What a reader needs to weigh the table.
     pub fn notes(&self) -> Vec<String> {
         let accuracy = &self.rows[0].accuracy;
-        let mut notes =
-            Vec::from_iter(accuracy.reference_wer.map(|wer| format!("The reference has {wer:.1}% word errors.")));
+        let mut notes = Vec::from_iter(accuracy.reference_wer.map(|wer| format!("The reference has {wer:.1}% word errors.")));
+        notes.push(format!("The estimate is the likeliest {}, from the KL and the {} words together.", self.measure(), accuracy.words));
         notes.push(match accuracy.clips {
             1 => "One clip says little: give a folder of your own speech with --audio.".into(),
             _ => "In brackets is where each figure would lie, 19 times in 20, for other clips like these.".into(),
         });
         notes.extend(figures::unit_note(accuracy).map(|note| format!("Here {note}.")));
-        notes
-            .extend(self.rows.iter().filter_map(|row| Some(format!("{} fails: {}.", row.name(), row.faults.first()?))));
+        let own_fault = |row: &Row| {
+            let fault = row.faults.iter().find(|&fault| self.no_advice.as_ref() != Some(fault))?;
+            Some(format!("{} fails: {fault}.", row.summary.name()))
+        };
+        notes.extend(self.rows.iter().filter_map(own_fault));
         notes.push(CAVEAT.into());
         notes
     }
 
     pub fn advice(&self) -> String {
-        let limit = format!("its {} within {} points", self.measure(), self.max_wer_increase);
-        let Some(row) = self.recommended.map(|index| &self.rows[index]) else {
-            return format!("No mode passes with {limit}.");
-        };
-        let is_unsure = figures::change(&row.accuracy).1.is_some_and(|[_, high]| high > self.max_wer_increase);
-        let doubt =
-            if is_unsure { " Its interval reaches past that, so more clips could change the choice." } else { "" };
-        format!("Recommended: {}, at {} the smallest with {limit}.{doubt}", row.name(), console::size(row.bytes))
+        match self.recommended.map(|index| &self.rows[index]) {
+            Some(row) => format!(
+                "Recommended: {}, at {} the smallest whose estimated {} is within {} points.",
+                row.summary.name(),
+                console::size(row.bytes),
+                self.measure(),
+                self.max_wer_increase
+            ),
+            None => format!("No mode is recommended: {}.", self.no_advice.as_deref().unwrap_or_default()),
+        }
     }
 }
 
+/// What follows the rows, which were printed as they came.
 impl fmt::Display for Ranking<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}\n{}\n{}\n\n{}",
-            self.title(),
-            console::table(&self.table()),
-            self.notes().join("\n"),
-            self.advice()
-        )?;
+        write!(f, "\n{}\n\n{}", self.notes().join("\n"), self.advice())?;
         self.command.iter().try_for_each(|command| write!(f, "\n  {command}"))
     }
 }

@@ -22,6 +22,8 @@ struct Listed<'a> {
     default: bool,
     modes: &'a [&'a str],
     options: Vec<&'static str>,
+    /// Those of the common options that it cannot use.
+    unusable_options: Vec<&'static str>,
 }
 
 pub(super) fn run(plugins: &Plugins, json: bool) -> Outcome {
@@ -33,6 +35,7 @@ pub(super) fn run(plugins: &Plugins, json: bool) -> Outcome {
             default: targets.iter().all(|earlier| earlier.format != target.format()),
             modes: target.quantizations(),
             options: target.options().iter().map(|option| option.name).collect(),
+            unusable_options: target.contract().unusable_options().into_iter().map(|(name, _)| name).collect(),
         });
     }
     Console::new(false).report(json, &Listing { version: wgc_driver::VERSION, targets })
@@ -53,6 +56,12 @@ impl fmt::Display for Listing<'_> {
         let [first, second, third] = [0, 1, 2].map(|column| width(column).unwrap_or(0));
         for [format, consumer, modes, options] in &rows {
             writeln!(f, "{}", format!("{format:first$}  {consumer:second$}  {modes:third$}  {options}").trim_end())?;
+        }
+        writeln!(f)?;
+        for option in wgc_driver::COMMON_OPTIONS {
+            let without = self.targets.iter().filter(|target| target.unusable_options.contains(&option));
+            let names = Vec::from_iter(without.map(|target| format!("{} for {}", target.format, target.consumer)));
+            names.first().iter().try_for_each(|_| writeln!(f, "--{option} is for all but {}.", names.join(", ")))?;
         }
         f.write_str("\nThe first consumer of a format is its default. --for alone is enough if it has one format.")
     }

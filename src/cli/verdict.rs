@@ -3,13 +3,18 @@
 use std::fmt::{self, Write as _};
 
 use serde::Serialize;
-use wgc_driver::output::Comparison;
-use wgc_evaluate::{GraphReport, LayerReport, Verification};
 
-use super::jobs::Summary;
-use super::listening::Audio;
+use super::console::{self, Console};
+use super::meter::Meter;
 use super::model::Identity;
-use super::{console, figures};
+use super::speech::{Audio, SpeechInputs};
+use super::summary::Summary;
+use super::{figures, interrupt};
+use crate::evaluate::{self, Accuracy, GraphReport, LayerReport, Question, Transcripts, Verification};
+use crate::{Compiled, Result};
+
+/// With fewer words than this, a verdict gives counts: one word would move a rate by a point or more.
+const FEW_WORDS: usize = 100;
 
 pub(super) const CAVEAT: &str = "This checks arithmetic on this computer's CPU, not the device: it says nothing of speed, \
                                  or of how a runtime rounds inside an op.";
@@ -23,48 +28,50 @@ pub(super) struct Report<'a> {
     caveat: &'static str,
     pub audio: Audio,
     pub targets: Vec<Checked>,
-    pub warnings: &'a [String],
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub(super) struct Checked {
     #[serde(flatten)]
     pub summary: Summary,
-    passed: bool,
     #[serde(flatten)]
     pub verification: Verification,
-    pub files: Option<Comparison>,
-}
-
-impl Checked {
-    pub fn new(summary: Summary, mut verification: Verification, files: Option<Comparison>) -> Self {
-        verification.faults.extend(files.as_ref().and_then(Comparison::fault));
-        Self { summary, passed: verification.faults.is_empty(), verification, files }
-    }
 }
 
 impl<'a> Report<'a> {
-    pub fn new(identity: &'a Identity, audio: Audio, targets: Vec<Checked>, warnings: &'a [String]) -> Self {
-        let (passed, verdict) = (targets.iter().all(|target| target.passed), verdict(&targets));
-        Self { identity, passed, verdict, caveat: CAVEAT, audio, targets, warnings }
+    pub fn measure(identity: &'a Identity, compiled: &[Compiled], inputs: &SpeechInputs, console: &mut Console) -> Result<Self> {
+        interrupt::defer()?;
+        let verdict = evaluate::verify(compiled, &inputs.speech, &inputs.options, &Meter::new(console.quiet))?;
+        verdict.warnings.iter().for_each(|warning| console.warn(warning));
+        let (passed, audio) = (verdict.passed(), inputs.describe(verdict.speech.clips, verdict.speech.seconds));
+        let checked = |(compiled, verification)| Checked { summary: Summary::of(compiled), verification };
+        let targets: Vec<_> = compiled.iter().zip(verdict.targets).map(checked).collect();
+        let warnings = console.warnings.clone();
+        Ok(Self { identity, passed, verdict: sentence(&targets), caveat: CAVEAT, audio, targets, warnings })
     }
 }
 
-fn verdict(checked: &[Checked]) -> String {
-    if let Some((target, fault)) = checked.iter().find_map(|target| Some((target, target.verification.faults.first()?)))
-    {
+fn sentence(checked: &[Checked]) -> String {
+    if let Some((target, fault)) = checked.iter().find_map(|target| Some((target, target.verification.faults.first()?))) {
         return format!("FAIL: {} for {}: {fault}.", target.summary.format, target.summary.consumer);
     }
     let accuracies = checked.iter().filter_map(|target| target.verification.accuracy.as_ref());
-    let Some(worst) = accuracies.max_by(|a, b| a.kl.total_cmp(&b.kl)) else {
-        return "PASS: every error within its bound and no overflow, but no words were checked.".into();
+    let Some(worst) = accuracies.max_by(|a, b| a.wer_increase().total_cmp(&b.wer_increase())) else {
+        return "PASS: it is compiled faithfully, but no words were checked.".into();
     };
-    let words = match worst.wer.zip(worst.reference_wer) {
-        _ if worst.changed_words == 0.0 => "no word changes".into(),
-        Some((wer, reference)) => format!("word errors go from {reference:.1}% to {wer:.1}%"),
-        None => format!("{:.1}% of the words change", worst.changed_words),
+    let Accuracy { words, changed_words, derailed, windows, .. } = *worst;
+    let count = |rate: f64| (rate * words as f64 / 100.0).round();
+    let change = match (worst.wer.zip(worst.reference_wer), words < FEW_WORDS) {
+        _ if changed_words == 0.0 => "no word changes".into(),
+        (Some((wer, reference)), false) => format!("word errors go from {reference:.1}% to {wer:.1}%"),
+        (Some((wer, reference)), true) => format!("word errors go from {} to {} in {words} words", count(reference), count(wer)),
+        (None, false) => format!("{changed_words:.1}% of the words change"),
+        (None, true) => format!("{} of {words} words change", count(changed_words)),
     };
-    format!("PASS: KL is {}, within its bound, nothing overflows, and {words}.", figures::kl(worst.kl))
+    let derails = if derailed > 0 { format!(" {derailed} of {windows} windows derail, which chance allows.") } else { String::new() };
+    let doubt = if words < FEW_WORDS { " So few words show only a gross fault: give --audio more speech." } else { "" };
+    format!("PASS: it is compiled faithfully, its KL is {}, and {change}.{derails}{doubt}", figures::kl(worst.kl))
 }
 
 fn layer_table(graphs: &[GraphReport]) -> String {
@@ -86,27 +93,41 @@ fn layer_table(graphs: &[GraphReport]) -> String {
     console::table(&rows)
 }
 
+/// A long clip is shown by its windows that differ.
+fn write_transcripts(f: &mut fmt::Formatter<'_>, transcripts: &Transcripts) -> fmt::Result {
+    let is_long = transcripts.windows.len() > 1;
+    transcripts.text.iter().filter(|_| !is_long).try_for_each(|text| writeln!(f, "    text         {text}"))?;
+    for window in transcripts.windows.iter().filter(|window| !is_long || window.reference != window.compiled) {
+        if is_long || window.derailed.is_some() {
+            writeln!(f, "    {}", figures::window(window))?;
+        }
+        writeln!(f, "    reference    {}\n    compiled     {}", window.reference, window.compiled)?;
+    }
+    Ok(())
+}
+
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Checked { summary, verification, files, .. } in &self.targets {
+        for Checked { summary, verification } in &self.targets {
             write!(f, "{summary}, on {}\n{}", self.audio, layer_table(&verification.graphs))?;
-            if let Some(pair) = verification.transcripts.as_ref().filter(|_| self.audio.clips == 1) {
-                writeln!(f, "  reference      {}\n  compiled       {}", pair.reference, pair.compiled)?;
-                pair.language.iter().try_for_each(|code| writeln!(f, "  language       {code}"))?;
+            if let Some(only) = verification.transcripts.as_ref().filter(|_| self.audio.clips == 1) {
+                writeln!(f, "  transcripts{}", only.language.as_ref().map_or(String::new(), |code| format!(", in language {code}")))?;
+                write_transcripts(f, only)?;
             }
             if let Some(accuracy) = &verification.accuracy {
                 for clip in accuracy.worst_clips.iter().filter(|_| self.audio.clips > 1) {
                     writeln!(f, "  {} changes {:.0}% of its words", clip.name, clip.changed_words)?;
-                    writeln!(f, "    reference    {}\n    compiled     {}", clip.reference, clip.compiled)?;
+                    write_transcripts(f, &clip.transcripts)?;
                 }
-                figures::lines(accuracy, verification.max_kl)
-                    .iter()
-                    .try_for_each(|(label, line)| writeln!(f, "  {label:<15}{line}"))?;
+                figures::lines(accuracy).iter().try_for_each(|(label, line)| writeln!(f, "  {label:<18}{line}"))?;
             }
-            if let Some(files) = files.as_ref().filter(|files| files.fault().is_none()) {
-                writeln!(f, "  all {} files in {} match, byte for byte", files.matching.len(), files.folder)?;
+            for question in Question::ALL {
+                writeln!(f, "{question} {}", figures::answer(verification, question))?;
+                for check in verification.checks.iter().filter(|check| check.question == question) {
+                    writeln!(f, "  {:<6}{:<15}{}", if check.passed { "ok" } else { "FAIL" }, check.name, check.detail)?;
+                    check.fault.iter().try_for_each(|fault| writeln!(f, "        fault: {}", fault.message))?;
+                }
             }
-            verification.faults.iter().try_for_each(|fault| writeln!(f, "  fault: {fault}"))?;
             writeln!(f)?;
         }
         write!(f, "{CAVEAT}\n{}", self.verdict)

@@ -17,11 +17,11 @@ pub(super) fn plot(
     (limit, limit_name): (f64, &str),
     spell: fn(f64) -> String,
 ) -> Result {
-    const LEFT: f64 = 56.0;
-    const WIDTH: f64 = 840.0;
+    const LEFT: f64 = 70.0;
+    const WIDTH: f64 = 770.0;
     const TOP: f64 = 10.0;
     const HEIGHT: f64 = 130.0;
-    const MAX_LABELS: usize = 60;
+    const MAX_LABELS: usize = 45;
     let exponents =
         bars.iter().map(|bar| bar.value).chain([limit]).map(f64::log10).filter(|exponent| exponent.is_finite());
     let (least, most) =
@@ -30,7 +30,7 @@ pub(super) fn plot(
     let y = |value: f64| TOP + HEIGHT * ((high - value.log10()) / (high - low)).clamp(0.0, 1.0);
     let (right, bottom, step) = (LEFT + WIDTH, TOP + HEIGHT, WIDTH / bars.len().max(12) as f64);
 
-    writeln!(svg, "<svg viewBox=\"0 0 900 235\" role=\"img\">")?;
+    writeln!(svg, "<svg viewBox=\"0 0 900 260\" role=\"img\">")?;
     for exponent in (low as i32..=high as i32).step_by(1 + (high - low) as usize / 8) {
         let at = y(10_f64.powi(exponent));
         write!(svg, "<path class=\"grid\" d=\"M{LEFT} {at:.1}H{right}\"/>")?;
@@ -60,8 +60,8 @@ pub(super) fn plot(
     let at = y(limit);
     writeln!(
         svg,
-        "<path class=\"limit\" d=\"M{LEFT} {at:.1}H{right}\"/><text x=\"{right}\" y=\"{:.1}\">{limit_name}</text>",
-        at - 4.0
+        "<path class=\"limit\" d=\"M{LEFT} {at:.1}H{right}\"/><text class=\"after\" x=\"{}\" y=\"{:.1}\">{limit_name}</text>",
+        right + 4.0, at + 4.0
     )?;
     writeln!(svg, "</svg>")
 }

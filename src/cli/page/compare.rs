@@ -4,22 +4,21 @@ use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
 
-use crate::cli::figures;
-use crate::cli::ranking::Ranking;
+use crate::cli::ranking::{HEADINGS, Ranking, Row};
 
 const LEFT: f64 = 56.0;
-const RIGHT: f64 = 890.0;
-const TOP: f64 = 24.0;
+const RIGHT: f64 = 860.0;
+const TOP: f64 = 60.0;
 const BOTTOM: f64 = 300.0;
-/// The height of a line of text.
-const LINE: f64 = 13.0;
+/// The width of a letter in a label, at most.
+const LETTER: f64 = 9.0;
 
 pub(super) fn section(html: &mut impl Write, ranking: &Ranking) -> Result {
     ranking.command.iter().try_for_each(|command| writeln!(html, "<pre>{}</pre>", escape(command)))?;
-    writeln!(html, "<h2>{}</h2>", escape(ranking.title()))?;
+    writeln!(html, "<h2>{}</h2>", escape(ranking.rows[0].title(&ranking.audio)))?;
     plot(html, ranking)?;
     writeln!(html, "<div class=\"wide\"><table>")?;
-    for (index, cells) in ranking.table().iter().enumerate() {
+    for (index, cells) in [HEADINGS.map(String::from)].into_iter().chain(ranking.rows.iter().map(Row::cells)).enumerate() {
         let tag = if index == 0 { "th" } else { "td" };
         let class = if ranking.recommended.map(|row| row + 1) == Some(index) { " class=\"chosen\"" } else { "" };
         let cells: String = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();
@@ -40,21 +39,21 @@ fn ticks(values: impl Iterator<Item = f64>) -> Vec<f64> {
     ((low / step).floor() as i32..=(high / step).ceil() as i32).map(|index| f64::from(index) * step).collect()
 }
 
-/// A point for each mode, with its interval, and the limit as a line.
+/// For each mode, a point at its estimate and a ring at what was counted, with that interval. The limit is a line.
 fn plot(svg: &mut impl Write, ranking: &Ranking) -> Result {
-    let points: Vec<_> =
-        ranking.rows.iter().map(|row| (row.bytes as f64 / 1e6, figures::change(&row.accuracy))).collect();
-    let heights = points
-        .iter()
-        .flat_map(|(_, (change, interval))| [*change].into_iter().chain(interval.iter().flatten().copied()));
-    let (sizes, changes) =
-        (ticks(points.iter().map(|(size, _)| size * 1.08)), ticks(heights.chain([ranking.max_wer_increase])));
+    let megabytes = |row: &Row| row.bytes as f64 / 1e6;
+    let heights = ranking.rows.iter().flat_map(|row| {
+        let interval = row.accuracy.wer_increase_interval().unwrap_or_default();
+        [row.estimated_rise, row.accuracy.wer_increase(), interval[0], interval[1]]
+    });
+    let sizes = ticks(ranking.rows.iter().map(megabytes));
+    let changes = ticks(heights.chain([ranking.max_wer_increase]).filter(|height| height.is_finite()));
     let share = |value: f64, ticks: &[f64]| (value - ticks[0]) / (ticks[ticks.len() - 1] - ticks[0]);
     let x = |size: f64| LEFT + (RIGHT - LEFT) * share(size, &sizes);
     let y = |change: f64| BOTTOM + (TOP - BOTTOM) * share(change, &changes);
 
     writeln!(svg, "<svg viewBox=\"0 0 900 325\" role=\"img\">")?;
-    writeln!(svg, "<text class=\"after\" x=\"0\" y=\"12\">{}, in points</text>", ranking.measure())?;
+    writeln!(svg, "<text class=\"after\" x=\"0\" y=\"12\">{}, in points: ● estimated, ○ counted</text>", ranking.measure())?;
     for &change in &changes {
         let at = y(change);
         write!(svg, "<path class=\"grid\" d=\"M{LEFT} {at:.1}H{RIGHT}\"/>")?;
@@ -68,35 +67,30 @@ fn plot(svg: &mut impl Write, ranking: &Ranking) -> Result {
     writeln!(
         svg,
         "<path class=\"limit\" d=\"M{LEFT} {limit:.1}H{RIGHT}\"/><text class=\"after\" x=\"{}\" y=\"{:.1}\">limit</text>",
-        LEFT + 4.0,
-        limit - 4.0
+        RIGHT + 4.0,
+        limit + 4.0
     )?;
 
-    let mut labels: Vec<(f64, f64)> = Vec::new();
-    for (index, (row, &(size, (change, interval)))) in ranking.rows.iter().zip(&points).enumerate() {
-        let (across, down) = (x(size), y(change));
-        interval.iter().try_for_each(|&[low, high]| {
-            write!(svg, "<path class=\"range\" d=\"M{across:.1} {:.1}V{:.1}\"/>", y(low), y(high))
-        })?;
-        let class = if ranking.recommended == Some(index) {
-            "best"
-        } else if row.passed {
-            "good"
-        } else {
-            "bad"
+    // The labels stand in one line above the plot. From the right, each is pushed left until it is clear of the last.
+    let mut free_until = RIGHT + 40.0;
+    let widths = Vec::from_iter(ranking.rows.iter().map(|row| LETTER * (row.summary.name().len() + 1) as f64));
+    for (index, row) in ranking.rows.iter().enumerate() {
+        let (across, half) = (x(megabytes(row)), widths[index] / 2.0);
+        let label = across.max(widths[index + 1..].iter().sum::<f64>() + half).min(free_until - half);
+        free_until = label - half;
+        let (counted, estimated) = (y(row.accuracy.wer_increase()), y(row.estimated_rise).max(TOP));
+        write!(svg, "<path class=\"leader\" d=\"M{label:.1} {}L{across:.1} {TOP}V{estimated:.1}\"/>", TOP - 20.0)?;
+        write!(svg, "<text class=\"middle\" x=\"{label:.1}\" y=\"{}\">{}</text>", TOP - 25.0, escape(row.summary.name()))?;
+        if let Some([low, high]) = row.accuracy.wer_increase_interval() {
+            write!(svg, "<path class=\"range\" d=\"M{across:.1} {:.1}V{:.1}\"/>", y(low), y(high))?;
+        }
+        let class = match (ranking.recommended == Some(index), row.passed) {
+            (true, _) => "best",
+            (_, true) => "good",
+            _ => "bad",
         };
-        write!(svg, "<circle class=\"{class}\" cx=\"{across:.1}\" cy=\"{down:.1}\" r=\"5\"/>")?;
-        let is_free = |height: &f64| {
-            labels.iter().all(|(left, top)| (left - across).abs() > 4.0 * LINE || (top - height).abs() >= LINE)
-        };
-        let height = (0..).map(|lines| down - 6.0 - f64::from(lines) * LINE).find(is_free).unwrap_or(down);
-        writeln!(
-            svg,
-            "<text class=\"after\" x=\"{:.1}\" y=\"{height:.1}\">{}</text>",
-            across + 7.0,
-            escape(row.name())
-        )?;
-        labels.push((across, height));
+        write!(svg, "<circle class=\"counted\" cx=\"{across:.1}\" cy=\"{counted:.1}\" r=\"3\"/>")?;
+        writeln!(svg, "<circle class=\"{class}\" cx=\"{across:.1}\" cy=\"{estimated:.1}\" r=\"5\"/>")?;
     }
     writeln!(svg, "</svg>")
 }

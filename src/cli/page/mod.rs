@@ -11,7 +11,6 @@ use std::path::Path;
 use quick_xml::escape::escape;
 
 use super::failure::{Failure, Outcome};
-use super::interrupt;
 use super::ranking::Ranking;
 use super::verdict::{CAVEAT, Report};
 use crate::Error;
@@ -20,9 +19,9 @@ use crate::Error;
 const TITLE: &str = "<title>wgc ";
 
 pub(super) fn of_verification(report: &Report) -> String {
-    let notes = [format!("Heard on {}.", report.audio), CAVEAT.into()];
+    let notes = [format!("Measured on {}.", report.audio), CAVEAT.into()];
     let body = fmt::from_fn(|html| report.targets.iter().try_for_each(|target| verify::section(html, target)));
-    page(["verify", &report.identity.name], (report.passed, &report.verdict), body, &notes, report.warnings)
+    page(["verify", &report.identity.name], (report.passed, &report.verdict), body, &notes, &report.warnings)
 }
 
 pub(super) fn of_ranking(ranking: &Ranking) -> String {
@@ -44,7 +43,7 @@ fn page(
     warnings: &[String],
 ) -> String {
     let (model, verdict, class) = (escape(model), escape(verdict), if is_good { "pass" } else { "fail" });
-    let notes = notes.iter().cloned().chain(warnings.iter().map(|warning| format!("Warning: {warning}.")));
+    let notes = notes.iter().cloned().chain(warnings.iter().map(|warning| format!("Note: {warning}.")));
     let notes: String = notes.map(|note| format!("<p class=\"note\">{}</p>\n", escape(note))).collect();
     let (style, version) = (include_str!("style.css"), wgc_driver::VERSION);
     format!(
@@ -64,13 +63,13 @@ pub(super) fn check_path(path: &Path, is_input: bool) -> Outcome {
     let what = match String::from_utf8_lossy(&start) {
         _ if is_input || path.is_dir() => "this is an input or a folder",
         start if !start.is_empty() && !start.contains(TITLE) => "this file is no report of wgc's",
-        _ => return Ok(()),
+        _ if path.ancestors().skip(1).any(Path::is_file) => "a part of this path is a file",
+        _ => return Ok(wgc_driver::output::check_writable(path.parent().unwrap_or(path))?),
     };
     Err(Failure::Input(format!("{}: {what}. Give --report another path", path.display())))
 }
 
 pub(super) fn save(page: &str, path: &Path) -> Outcome {
-    interrupt::defer()?;
     let folder = path.parent().unwrap_or(Path::new(""));
     let save = || {
         std::fs::create_dir_all(folder)?;

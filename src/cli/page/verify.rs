@@ -3,32 +3,24 @@
 use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
-use wgc_evaluate::LayerReport;
 
 use super::bars::{Bar, plot};
 use crate::cli::figures;
 use crate::cli::verdict::Checked;
+use crate::evaluate::{LayerReport, Question, Transcripts, Verification};
 
-const MAX_WORDS: usize = 2000;
-
-pub(super) fn section(html: &mut impl Write, Checked { summary, verification, files, .. }: &Checked) -> Result {
+pub(super) fn section(html: &mut impl Write, Checked { summary, verification }: &Checked) -> Result {
     writeln!(html, "<h2>{}</h2>", escape(summary.to_string()))?;
-    verification.faults.iter().try_for_each(|fault| writeln!(html, "<p class=\"fault\">{}</p>", escape(fault)))?;
+    checks(html, verification)?;
     if let Some((accuracy, first)) = verification.accuracy.as_ref().zip(verification.transcripts.as_ref()) {
-        let lines = figures::lines(accuracy, verification.max_kl);
-        let lines: String =
-            lines.iter().map(|(label, line)| format!("<dt>{label}</dt><dd>{}</dd>\n", escape(line))).collect();
-        writeln!(html, "<dl>\n{lines}</dl>")?;
+        writeln!(html, "<h3>Figures, with 95% intervals in brackets</h3>\n<dl>")?;
+        figures::lines(accuracy).iter().try_for_each(|(label, line)| writeln!(html, "<dt>{label}</dt><dd>{}</dd>", escape(line)))?;
+        writeln!(html, "</dl>")?;
         if accuracy.clips == 1 {
-            transcripts(html, "Transcripts", &first.reference, &first.compiled)?;
+            transcripts(html, "Transcripts", first)?;
         }
         for clip in accuracy.worst_clips.iter().filter(|_| accuracy.clips > 1) {
-            transcripts(
-                html,
-                &format!("{} changes {:.0}% of its words", clip.name, clip.changed_words),
-                &clip.reference,
-                &clip.compiled,
-            )?;
+            transcripts(html, &format!("{} changes {:.0}% of its words", clip.name, clip.changed_words), &clip.transcripts)?;
         }
     }
 
@@ -38,8 +30,8 @@ pub(super) fn section(html: &mut impl Write, Checked { summary, verification, fi
         value,
         is_bad: value > bound,
     });
-    writeln!(html, "<h3>Relative error after each layer</h3>")?;
-    plot(html, &errors.collect::<Vec<_>>(), (bound, "bound"), |value| format!("{value:.1e}"))?;
+    writeln!(html, "<h3>Relative error after each layer, against the original weights</h3>")?;
+    plot(html, &errors.collect::<Vec<_>>(), (bound, "usual"), |value| format!("{value:.1e}"))?;
 
     let headroom = |layer: &LayerReport| {
         Some(Bar { name: layer.name.clone(), value: layer.headroom?.into(), is_bad: layer.overflow.is_some() })
@@ -47,42 +39,59 @@ pub(super) fn section(html: &mut impl Write, Checked { summary, verification, fi
     let headrooms: Vec<_> = graphs().flat_map(|graph| &graph.layers).filter_map(headroom).collect();
     writeln!(html, "<h3>Headroom below f16's 65504</h3>")?;
     if headrooms.is_empty() {
-        writeln!(html, "<p>No layer computes in f16.</p>")?;
-    } else {
-        plot(html, &headrooms, (1.0, "overflow"), |value| format!("{value:.1}×"))?;
+        return writeln!(html, "<p>No layer computes in f16.</p>");
     }
-    let Some(files) = files else { return Ok(()) };
-    let (total, folder) = (files.matching.len() + files.differing.len() + files.missing.len(), escape(&files.folder));
-    writeln!(html, "<h3>Files</h3>\n<p>{} of {total} in {folder} match, byte for byte.</p>", files.matching.len())
+    plot(html, &headrooms, (1.0, "overflow"), |value| format!("{value:.1}×"))
 }
 
-fn transcripts(html: &mut impl Write, heading: &str, reference: &str, compiled: &str) -> Result {
+fn checks(html: &mut impl Write, verification: &Verification) -> Result {
+    for question in Question::ALL {
+        writeln!(html, "<h3>{question} {}</h3>\n<dl class=\"checks\">", figures::answer(verification, question))?;
+        for check in verification.checks.iter().filter(|check| check.question == question) {
+            write!(html, "<dt>{} {}</dt><dd>{}", if check.passed { "✓" } else { "✗" }, check.name, escape(&check.detail))?;
+            check.fault.iter().try_for_each(|fault| write!(html, "<p class=\"fault\">{}</p>", escape(&fault.message)))?;
+            writeln!(html, "</dd>")?;
+        }
+        writeln!(html, "</dl>")?;
+    }
+    Ok(())
+}
+
+fn transcripts(html: &mut impl Write, heading: &str, transcripts: &Transcripts) -> Result {
     writeln!(html, "<h3>{}</h3>\n<dl>", escape(heading))?;
-    // The comparison takes memory for each pair of words.
-    let [reference, compiled] =
-        [reference, compiled].map(|text| Vec::from_iter(text.split_whitespace().take(MAX_WORDS)));
-    let difference = diff::slice(&reference, &compiled);
-    for (title, mark) in [("Reference", "del"), ("Compiled", "ins")] {
+    transcripts.text.iter().try_for_each(|text| writeln!(html, "<dt>True text</dt><dd dir=\"auto\">{}</dd>", escape(text)))?;
+    for window in &transcripts.windows {
+        if transcripts.windows.len() > 1 || window.derailed.is_some() {
+            writeln!(html, "<dt class=\"window\">{}</dt>", figures::window(window))?;
+        }
+        difference(html, &window.reference, &window.compiled)?;
+    }
+    writeln!(html, "</dl>")
+}
+
+fn difference(html: &mut impl Write, reference: &str, compiled: &str) -> Result {
+    let [reference, compiled] = [reference, compiled].map(|text| Vec::from_iter(text.split_whitespace()));
+    let changes = diff::slice(&reference, &compiled);
+    for (title, tag) in [("Reference", "del"), ("Compiled", "ins")] {
         write!(html, "<dt>{title}</dt><dd dir=\"auto\">")?;
-        for change in &difference {
-            match (change, mark) {
+        for change in &changes {
+            match (change, tag) {
                 (diff::Result::Both(word, _), _) => write!(html, "{} ", escape(**word))?,
                 (diff::Result::Left(word), "del") | (diff::Result::Right(word), "ins") => {
-                    write!(html, "<{mark}>{}</{mark}> ", escape(**word))?;
+                    write!(html, "<{tag}>{}</{tag}> ", escape(**word))?;
                 }
                 _ => {}
             }
         }
         writeln!(html, "</dd>")?;
     }
-    writeln!(html, "</dl>")?;
-    if reference.len() == MAX_WORDS { writeln!(html, "<p>These are the first {MAX_WORDS} words.</p>") } else { Ok(()) }
+    Ok(())
 }
 
 #[test]
 fn markup_in_a_transcript_stays_text() {
     let mut html = String::new();
-    transcripts(&mut html, "<b>", "same <script> old", "same <script> <img> new").unwrap();
-    assert!(!html.contains("<script") && !html.contains("<img") && !html.contains("<b>"), "{html}");
+    difference(&mut html, "same <script> old", "same <script> <img> new").unwrap();
+    assert!(!html.contains("<script") && !html.contains("<img"), "{html}");
     assert!(html.contains("<del>old</del>") && html.contains("<ins>new</ins>"), "{html}");
 }

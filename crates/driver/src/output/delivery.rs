@@ -81,7 +81,8 @@ impl Delivery {
 
     /// Refuses the folder if [`write`](Self::write) would, so that a slip is found before any long work.
     pub fn check(&self, folder: &Path) -> Result<()> {
-        self.admit(folder).map(drop)
+        self.admit(folder)?;
+        check_writable(folder)
     }
 
     /// Writes on all cores, and moves the files into place when all are whole. An error leaves the folder as it was.
@@ -204,6 +205,12 @@ impl Delivery {
         let mut seen = HashSet::new();
         stale.filter(|path| seen.insert(path.clone())).collect()
     }
+}
+
+/// Whether a file can be made in a folder or, if that does not exist yet, in the nearest one above it.
+pub fn check_writable(folder: &Path) -> Result<()> {
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    tempfile::tempfile_in(nearest).map(drop).map_err(Error::write(folder))
 }
 
 fn check_is_folder(folder: &Path) -> Result<()> {

@@ -12,7 +12,7 @@ use wgc_emitters::Files;
 use wgc_whisper::Provenance;
 
 pub use compare::FolderComparison;
-pub use delivery::Delivery;
+pub use delivery::{Delivery, check_writable};
 pub use manifest::{MANIFEST, is_unchanged};
 
 use crate::Result;

@@ -6,9 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use clap::Parser;
+use wgc::evaluate::{Speech, transcribe};
 use wgc::whisper::{Prompt, Task};
-use wgc_evaluate::{EvalConfig, Reference};
-use wgc_speech::Speech;
 
 const CONFORMANCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance");
 
@@ -46,9 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         for _ in 0..options.runs {
             let start = Instant::now();
             let english = Prompt::new(Some("en".into()), Task::Transcribe);
-            let mut config = EvalConfig::new(wgc::open(model)?.with_prompt(english)?, speech.clips());
-            config.timed_windows = 0;
-            let transcripts: Vec<String> = Reference::new(config, &|| {})?.transcripts().collect();
+            let transcripts = transcribe(&wgc::open(model)?.with_prompt(english)?, &speech, &())?;
             ours = ours.min(start.elapsed().as_secs_f64());
 
             let mut rival = Command::new(&python);

@@ -8,6 +8,9 @@ use wgc_whisper::{Checkpoint, Prompt};
 use crate::runner::greedy::End;
 use crate::{VerifyOptions, speech_error, workers};
 
+/// Timestamps take a second text for each window, so they are checked on about this many, evenly spread.
+const TIMED_WINDOWS: usize = 16;
+
 pub(crate) struct EvalConfig {
     /// The model that is taken for right, with its whole window and the prompt that all models get.
     pub model: Checkpoint,
@@ -18,6 +21,8 @@ pub(crate) struct EvalConfig {
     pub has_only_calibration_clips: bool,
     /// The heads that word times come from, if any consumer gives those.
     pub alignment_heads: Vec<(usize, usize)>,
+    /// About how many windows are also decoded with timestamps.
+    pub timed_windows: usize,
     /// How many samples go in at once: the shortest window of any model.
     window: usize,
     /// A window's text is cut at this many tokens: half of the decoder's positions, as Whisper does.
@@ -25,6 +30,14 @@ pub(crate) struct EvalConfig {
 }
 
 impl EvalConfig {
+    /// For transcripts alone.
+    pub(crate) fn plain(model: Checkpoint, clips: Vec<Clip>) -> Self {
+        let sizes = model.dimensions();
+        let (window, max_tokens) = (sizes.window_samples(), sizes.decoder.map_or(0, |decoder| decoder.positions / 2));
+        let (options, calibration_clips, has_only_calibration_clips, alignment_heads, timed_windows) = Default::default();
+        Self { model, options, clips, calibration_clips, has_only_calibration_clips, alignment_heads, timed_windows, window, max_tokens }
+    }
+
     /// The compiles are of one model, with one prompt.
     pub(crate) fn new(compiled: &[Compiled], speech: &Speech, options: &VerifyOptions) -> Result<Self> {
         let first = &compiled.first().ok_or_else(|| Error::Settings("there is nothing to verify".into()))?.request;
@@ -35,18 +48,20 @@ impl EvalConfig {
         let model = model.map_err(|error| Error::Refused(format!("--against: {error}")))?;
         compiled.iter().try_for_each(|each| check_same_tokens(&each.request.model, &model))?;
 
-        let sizes = || compiled.iter().map(|each| &each.request.model).chain([&model]).map(Checkpoint::dimensions);
-        let window = sizes().map(|sizes| sizes.window_samples()).min().unwrap_or_default();
-        let max_tokens = sizes().filter_map(|sizes| Some(sizes.decoder?.positions / 2)).min().unwrap_or_default();
-        let has_times = compiled.iter().any(|each| each.plan.recipe.contract.word_times)
-            && first.model.dimensions().decoder == model.dimensions().decoder;
-        let alignment_heads = if has_times { alignment_heads(&first.model)? } else { Vec::new() };
-
         let held_out = held_out(compiled, speech.clips())?;
-        let (calibration_clips, has_only_calibration_clips) = (speech.clips().len() - held_out.len(), held_out.is_empty());
-        let clips = if held_out.is_empty() { speech.clips().to_vec() } else { held_out };
-        let options = options.clone();
-        Ok(Self { model, options, clips, calibration_clips, has_only_calibration_clips, alignment_heads, window, max_tokens })
+        let mut config = Self::plain(model, if held_out.is_empty() { speech.clips().to_vec() } else { held_out.clone() });
+        (config.options, config.timed_windows) = (options.clone(), TIMED_WINDOWS);
+        config.calibration_clips = speech.clips().len() - held_out.len();
+        config.has_only_calibration_clips = held_out.is_empty();
+        for sizes in compiled.iter().map(|each| each.request.model.dimensions()) {
+            config.window = config.window.min(sizes.window_samples());
+            config.max_tokens = config.max_tokens.min(sizes.decoder.map_or(usize::MAX, |decoder| decoder.positions / 2));
+        }
+        let has_same_heads = first.model.dimensions().decoder == config.model.dimensions().decoder;
+        if has_same_heads && compiled.iter().any(|each| each.plan.recipe.contract.word_times) {
+            config.alignment_heads = alignment_heads(&first.model)?;
+        }
+        Ok(config)
     }
 
     /// About how many windows the speech has. It reads each clip's header, so a bad one is found before any work.

@@ -28,7 +28,7 @@ pub use checks::{Check, Fault, FaultKind, Question};
 pub use compare::{Comparison, Row, compare, jobs_for_modes};
 pub use derailment::Derailment;
 pub use layers::{GraphReport, LayerReport, OutputReport};
-pub use reference::{Reference, SpeechUsed};
+pub use reference::{Reference, SpeechUsed, transcribe};
 pub use timestamps::Timestamps;
 pub use verify::{Verdict, Verification, VerifyOptions, verify};
 pub use word_times::WordTimes;

@@ -5,6 +5,7 @@ use wgc_driver::{Compiled, Error, Progress, Result};
 use wgc_interpreter::Tensor;
 use wgc_quantize::Spill;
 use wgc_speech::{Normalizer, SAMPLE_RATE, Speech};
+use wgc_whisper::Checkpoint;
 use wgc_whisper::vocabulary::Vocabulary;
 
 use crate::activity::is_steady;
@@ -16,8 +17,6 @@ use crate::runner::stage::{Purpose, Stage};
 use crate::timestamps::TimestampRules;
 use crate::{VerifyOptions, plain, temp_file_error, word_times, workers};
 
-/// Timestamps take a second text for each window, so they are checked on about this many, evenly spread.
-const TIMED_WINDOWS: usize = 16;
 /// A window has no speech if Whisper gives that more than this probability, and writes no more than a few tokens.
 const NO_SPEECH_PROBABILITY: f64 = 0.6;
 const FEW_TOKENS: usize = 8;
@@ -70,18 +69,33 @@ pub(crate) struct Text {
     states: u64,
 }
 
+/// What a model writes for each clip in wgc's interpreter, in f32 and with greedy decoding.
+pub fn transcribe(model: &Checkpoint, speech: &Speech, progress: &dyn Progress) -> Result<Vec<String>> {
+    let vocabulary = model.vocabulary()?;
+    let reference = Reference::with_config(EvalConfig::plain(model.clone(), speech.clips().to_vec()), 0, progress)?;
+    let spell = |clip: &ReferenceClip| {
+        let texts = clip.windows.iter().filter_map(|window| window.text.as_ref());
+        String::from_iter(texts.map(|text| vocabulary.decode(&text.choices))).trim().into()
+    };
+    Ok(reference.clips.iter().map(spell).collect())
+}
+
 impl Reference {
     /// Transcribes all the speech, so that any of these compiles can be [verified](Self::verify).
     /// They are of one model, with one prompt.
     pub fn new(compiled: &[Compiled], speech: &Speech, options: &VerifyOptions, progress: &dyn Progress) -> Result<Self> {
-        let config = EvalConfig::new(compiled, speech, options)?;
+        Self::with_config(EvalConfig::new(compiled, speech, options)?, compiled.len(), progress)
+    }
+
+    /// The task that it starts also covers verifying this many compiles.
+    fn with_config(config: EvalConfig, compiles: usize, progress: &dyn Progress) -> Result<Self> {
         let mut warnings = Vec::from_iter(match config.model.dimensions().decoder.map(|_| config.model.vocabulary()) {
             Some(Ok(vocabulary)) => vocabulary.warning(),
             Some(Err(error)) => Some(format!("there are no transcripts: {error}")),
             None => Some("there are no transcripts: the model has no decoder".into()),
         });
         if config.calibration_clips > 0 && !config.has_only_calibration_clips {
-            let (used, all) = (config.calibration_clips, speech.clips().len());
+            let (used, all) = (config.calibration_clips, config.calibration_clips + config.clips.len());
             warnings.push(format!("the model was calibrated on {used} of the {all} clips, so those are left out of the figures"));
         }
         let spellings = config.model.provenance().side_file("normalizer.json").map(wgc_codecs::huggingface::read_json);
@@ -89,11 +103,11 @@ impl Reference {
 
         let (spill, windows) = (Spill::new().map_err(temp_file_error)?, config.windows()?);
         // Each compile also takes a step for its layers.
-        progress.start((windows + (windows + 1) * compiled.len()) as u64);
+        progress.start((windows + (windows + 1) * compiles) as u64);
         progress.describe("reference");
         let plain = PipelineConfig { alignment_heads: &config.alignment_heads, ..PipelineConfig::plain(&config.model, windows) };
         let pipeline = config.vocabulary().map(|_| Pipeline::new(plain)).transpose()?;
-        let clips = workers::map(config.clips.len(), |clip| transcribe(&config, clip, pipeline.as_ref(), &spill, progress))?;
+        let clips = workers::map(config.clips.len(), |clip| transcribe_clip(&config, clip, pipeline.as_ref(), &spill, progress))?;
         drop(pipeline);
         let head = plain::head(&config.model)?.map(|graph| Stage::new(&graph, &graph.module, Purpose::Plain, true));
         let normalizer = Normalizer::new(spellings.unwrap_or_default());
@@ -119,15 +133,15 @@ impl Reference {
     }
 }
 
-fn transcribe(
+fn transcribe_clip(
     config: &EvalConfig,
     clip: usize,
     pipeline: Option<&Pipeline>,
     spill: &Spill,
     progress: &dyn Progress,
 ) -> Result<ReferenceClip> {
-    let stride = config.clips.len().div_ceil(TIMED_WINDOWS);
-    let timed_windows = if clip.is_multiple_of(stride) { TIMED_WINDOWS / config.clips.len().div_ceil(stride) } else { 0 };
+    let stride = config.clips.len().div_ceil(config.timed_windows.max(1));
+    let timed_windows = if clip.is_multiple_of(stride) { config.timed_windows / config.clips.len().div_ceil(stride) } else { 0 };
     let mut result = ReferenceClip::default();
     for samples in config.read_windows(clip)? {
         let samples = samples?;

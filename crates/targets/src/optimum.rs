@@ -40,7 +40,7 @@ contract.window = Window::WholeSeconds;
         let folder = quoted_folder(settings);
         let usage = format!("In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained({folder})");
         let mut plan = Plan::new(onnx::recipe(self.contract(), settings), &usage);
-        plan.stale_files = ["decoder_model.onnx", "**/decoder*merged*.onnx"].map(String::from).into();
+        plan.stale_files = ["decoder_model.onnx", "**/*decoder*merged*.onnx"].map(String::from).into();
         plan.add(Onnx::new("encoder_model.onnx_data"), [encoder(checkpoint, "encoder_model")?]);
         if !settings.encoder_only {
             let emitter = Onnx::new("decoder_model.onnx_data").merged("decoder_model_merged", SWITCH);

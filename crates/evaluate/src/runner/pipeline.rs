@@ -22,7 +22,7 @@ pub(crate) struct Pipeline {
 }
 
 /// A decoder: the stage for every step, or for every step but the first.
-#[derive(Clone, Copy, GraphToRunialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct DecoderPath {
     pub prefill: Option<usize>,
     pub stage: usize,
@@ -30,7 +30,7 @@ pub(crate) struct DecoderPath {
 }
 
 /// How a decoder takes a text.
-#[derive(Clone, Copy, GraphToRunialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FeedMode {
     /// With a cache, a token at a time.
     OneByOne,

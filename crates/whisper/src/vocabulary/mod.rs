@@ -52,6 +52,7 @@ pub enum TokenKind {
 }
 
 impl Token {
+    /// A token with these fields.
     pub fn new(bytes: impl Into<Vec<u8>>, kind: TokenKind) -> Self {
         Self { bytes: bytes.into(), kind }
     }

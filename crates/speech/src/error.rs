@@ -21,6 +21,10 @@ impl Error {
         Self { line: Some(line), ..Self::new(path, message) }
     }
 
+    pub(crate) fn lfs_pointer(path: &Path) -> Self {
+        Self::new(path, "this is a Git LFS pointer, which `git lfs pull` replaces with the content")
+    }
+
     pub(crate) fn unreadable(path: &Path, error: io::Error) -> Self {
         Self::new(path, format!("cannot be read: {error}. Check the path and its permissions"))
     }

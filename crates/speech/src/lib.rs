@@ -17,9 +17,11 @@
 
 mod audio;
 mod clip;
+mod columns;
 mod error;
 mod find;
 mod score;
+mod shard;
 mod text;
 
 pub use clip::Clip;

@@ -16,7 +16,8 @@ pub(super) struct Opus {
 }
 
 impl Opus {
-    pub fn new(codec: &AudioCodecParameters) -> Result<Self> {
+    /// It drops the encoder's delay if it `skips_delay`. An MP4's edit list does that in its place.
+    pub fn new(codec: &AudioCodecParameters, skips_delay: bool) -> Result<Self> {
         // RFC 7845, section 5.1. MP4 has the same fields under version 0, in the other byte order.
         let header = codec.extra_data.as_deref().and_then(|header| header.strip_prefix(b"OpusHead"));
         let Some(&[version, channels, skip_0, skip_1, _, _, _, _, gain_0, gain_1, family, ..]) = header else {
@@ -29,7 +30,8 @@ impl Opus {
             stream.gain_q8 = number([gain_0, gain_1]).cast_signed().into();
         }
         let frames = vec![0.0; MAX_PACKET_SAMPLES * decoder.channels()];
-        Ok(Self { decoder, to_skip: number([skip_0, skip_1]).into(), frames })
+        let to_skip = if skips_delay { number([skip_0, skip_1]).into() } else { 0 };
+        Ok(Self { decoder, to_skip, frames })
     }
 
     /// Fills `channels` with the samples of each.

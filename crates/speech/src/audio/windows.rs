@@ -13,15 +13,13 @@ const PAUSE: usize = SAMPLE_RATE / 5;
 const STEP: usize = SAMPLE_RATE / 100;
 /// A pause is looked for in the last sixth of a window.
 const SEARCHED_PART: usize = 6;
-/// How much less than its header says a whole recording may hold.
-const SLACK_SECONDS: f64 = 0.1;
 
 /// What a recording must have, beyond being audio. Only its end can tell.
 #[derive(Clone, Copy)]
 pub(crate) struct Demands {
     /// Something other than silence.
     pub sound: bool,
-    /// All that its header promises.
+    /// All that its header promises, and no unfinished packet.
     pub whole: bool,
 }
 
@@ -57,15 +55,12 @@ impl Windows {
     }
 
     fn check_end(&self) -> Result<(), Fault> {
-        let heard = self.source.recording.seconds_heard();
-        match self.source.recording.exact_seconds() {
-            _ if self.pending.is_empty() => Err(Fault::EmptyRecording),
-            _ if self.demands.sound && !self.has_sound => Err(Fault::Silence(heard)),
-            Some(promised) if self.demands.whole && heard + SLACK_SECONDS < promised => {
-                Err(Fault::CutShort { heard, promised })
-            }
-            _ => Ok(()),
+        let recording = &self.source.recording;
+        recording.check_end(self.demands.whole)?;
+        if self.pending.is_empty() {
+            return Err(Fault::EmptyRecording);
         }
+        if self.demands.sound && !self.has_sound { Err(Fault::Silence(recording.seconds_heard())) } else { Ok(()) }
     }
 }
 

@@ -35,7 +35,7 @@ fn a_text_beside_a_clip_is_its_own() {
 fn what_is_left_out_is_named() {
     let folder = Folder::with(&[("a.wav", "junk"), ("b.wma", ""), ("texts.xlsx", "")]);
     let speech = folder.find().unwrap();
-    assert_says(speech.warnings().join("\n"), &["format: b.wma", "metadata.csv: texts.xlsx"]);
+    assert_says(speech.warnings().join("\n"), &["format: b.wma", "`ffmpeg -i ", "metadata.csv: texts.xlsx"]);
     assert_says(speech.clips()[0].check().unwrap_err(), &["a.wav", "not audio"]);
 }
 

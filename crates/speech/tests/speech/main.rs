@@ -2,8 +2,13 @@
 
 mod audio;
 mod folders;
+mod manifests;
 mod normalizing;
+mod parquet;
+mod playback;
 mod scoring;
+mod sound;
+mod splits;
 mod tables;
 
 use std::fs;
@@ -35,6 +40,14 @@ impl Folder {
 
     fn find(&self) -> Result<Speech, Error> {
         Speech::find(self.path())
+    }
+
+    fn find_sound(&self) -> Result<Speech, Error> {
+        Speech::find_sound(self.path())
+    }
+
+    fn find_at(&self, name: &str) -> Result<Speech, Error> {
+        Speech::find(&self.path().join(name))
     }
 }
 

@@ -55,7 +55,7 @@ fn common_voice_has_loose_quotes_and_tables_that_overlap() {
         ("en/clips/1.mp3", ""),
         ("en/clips/2.mp3", ""),
         ("en/clips/3.mp3", ""),
-        ("en/dev.tsv", &format!("{header}x\t1.mp3\ts\t\"Never closed\t2\nx\t2.mp3\ts\t\"Yes,\" he said\t2\n")),
+        ("en/other.tsv", &format!("{header}x\t1.mp3\ts\t\"Never closed\t2\nx\t2.mp3\ts\t\"Yes,\" he said\t2\n")),
         ("en/validated.tsv", &format!("{header}x\t2.mp3\ts\t\"\"\"Yes,\"\" he said\"\t2\n")),
         ("en/invalidated.tsv", &format!("{header}x\t3.mp3\ts\tNot what was said\t0\n")),
         ("en/clip_durations.tsv", "clip\tduration[ms]\n1.mp3\t1000\n"),

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use parquet::basic::CompressionCodec;
+use parquet::basic::CompressionCodec::{GZIP, SNAPPY, UNCOMPRESSED, ZSTD};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{ByteArray, ByteArrayType};
 use parquet::errors::Result;
@@ -25,16 +25,20 @@ pub(super) struct Column(ColumnReaderImpl<ByteArrayType>);
 impl Column {
     pub fn open(path: &Path, chunk: &ColumnChunkMetaData) -> Result<Self> {
         let file = File::open(path)?;
-        match largest_page(&file, chunk)? {
-            size if size > MAX_PAGE_BYTES => Err(refusal(too_large("a page of text", size, MAX_PAGE_BYTES)).into()),
-            _ => Self::of_small_pages(file, chunk),
+        let size = largest_page(&file, chunk)?;
+        if size > MAX_PAGE_BYTES {
+            return Err(refusal(too_large("a page of text", size, MAX_PAGE_BYTES)).into());
         }
+        if is_unbounded(chunk) {
+            pages::for_each(&file, chunk, |page| large_page::check_length(&file, chunk, page))?;
+        }
+        Self::of_small_pages(file, chunk)
     }
 
     /// One row's value, unless it is null.
     pub fn value_at(path: &Path, chunk: &ColumnChunkMetaData, row: usize) -> Result<Option<Vec<u8>>> {
         let file = File::open(path)?;
-        if largest_page(&file, chunk)? > MAX_PAGE_BYTES {
+        if largest_page(&file, chunk)? > MAX_PAGE_BYTES || is_unbounded(chunk) {
             return Ok(large_page::read_value(&file, chunk, row as u64)?);
         }
         let mut column = Self::of_small_pages(file, chunk)?;
@@ -55,23 +59,28 @@ impl Column {
     }
 }
 
+/// The crate unpacks gzip to its end, whatever length the page's header gives.
+fn is_unbounded(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.compression_codec() == GZIP
+}
+
 /// The most bytes that one of its pages takes in memory. It refuses pages that wgc does not read.
 fn largest_page(file: &File, chunk: &ColumnChunkMetaData) -> io::Result<u64> {
     let codec = chunk.compression_codec();
-    if !matches!(codec, CompressionCodec::UNCOMPRESSED | CompressionCodec::SNAPPY | CompressionCodec::ZSTD) {
-        return Err(refusal(format!("it is compressed with {codec}, and wgc reads Snappy and Zstandard")));
+    if !matches!(codec, UNCOMPRESSED | SNAPPY | ZSTD | GZIP) {
+        return Err(refusal(format!("it is compressed with {codec}, and wgc reads Snappy, Zstandard and gzip")));
     }
-    let (mut largest, mut rows, mut is_delta) = (0, 0, false);
+    let (mut largest, mut rows) = (0, 0);
     pages::for_each(file, chunk, |page| {
         let entries = if page.kind == Kind::Dictionary { page.values } else { 0 };
         largest = largest.max(page.stored_bytes).max(page.unpacked_bytes).max(entries * ENTRY_BYTES);
         rows += page.values - entries;
-        is_delta |= page.encoding == Encoding::Other;
+        // Few programs write these, and a damaged one makes the crate panic or allocate gigabytes.
+        if page.encoding == Encoding::Other {
+            return Err(refusal("it has a delta encoding, and wgc reads the plain and dictionary ones".into()));
+        }
+        Ok(())
     })?;
-    // Few programs write these, and a damaged one makes the crate panic or allocate gigabytes.
-    if is_delta {
-        return Err(refusal("it has a delta encoding, and wgc reads the plain and dictionary ones".into()));
-    }
     if rows.try_into() == Ok(chunk.num_values()) {
         Ok(largest)
     } else {

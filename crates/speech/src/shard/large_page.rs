@@ -3,8 +3,9 @@
 //! PyArrow puts 1,024 values in a page whatever their size, so a page of recordings may have hundreds of megabytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Take};
 
+use flate2::bufread::MultiGzDecoder;
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 
@@ -17,11 +18,14 @@ const MAX_VALUE_BYTES: u64 = 128 << 20;
 /// The value in `row` of a column of bytes in the plain or the dictionary encoding, unless it is null.
 pub(super) fn read_value(file: &File, chunk: &ColumnChunkMetaData, row: u64) -> io::Result<Option<Vec<u8>>> {
     let (mut dictionary, mut found, mut row) = (None, None, row);
-    pages::for_each(file, chunk, |page| match page.kind {
-        Kind::Dictionary => dictionary = Some(page),
-        _ if found.is_some() => {}
-        _ if row < page.values => found = Some(page),
-        _ => row -= page.values,
+    pages::for_each(file, chunk, |page| {
+        match page.kind {
+            Kind::Dictionary => dictionary = Some(page),
+            _ if found.is_some() => {}
+            _ if row < page.values => found = Some(page),
+            _ => row -= page.values,
+        }
+        Ok(())
     })?;
     let page = found.ok_or_else(|| damage("a column has fewer rows than the footer says"))?;
     let mut content = unpack(file, chunk, page)?;
@@ -52,8 +56,15 @@ pub(super) fn read_value(file: &File, chunk: &ColumnChunkMetaData, row: u64) -> 
     plain(unpack(file, chunk, dictionary)?, entry).map(Some)
 }
 
+/// Refuses a page that unpacks to more than its header says.
+pub(super) fn check_length(file: &File, chunk: &ColumnChunkMetaData, page: Page) -> io::Result<()> {
+    let mut content = unpack(file, chunk, page)?;
+    skip(&mut content, page.unpacked_bytes)?;
+    if content.into_inner().read(&mut [0])? == 0 { Ok(()) } else { Err(damage("a page is longer than it says")) }
+}
+
 /// The page's levels and then its values.
-fn unpack<'a>(mut file: &'a File, chunk: &ColumnChunkMetaData, page: Page) -> io::Result<Box<dyn Read + 'a>> {
+fn unpack<'a>(mut file: &'a File, chunk: &ColumnChunkMetaData, page: Page) -> io::Result<Take<impl Read + use<'a>>> {
     file.seek(SeekFrom::Start(page.offset))?;
     let mut stored = BufReader::new(file).take(page.stored_bytes);
     let (level_bytes, is_compressed) = match page.kind {
@@ -66,9 +77,10 @@ fn unpack<'a>(mut file: &'a File, chunk: &ColumnChunkMetaData, page: Page) -> io
     let values: Box<dyn Read> = match chunk.compression_codec() {
         CompressionCodec::SNAPPY if is_compressed => Box::new(Snappy::new(stored)?),
         CompressionCodec::ZSTD if is_compressed => Box::new(zstd::Decoder::with_buffer(stored)?),
+        CompressionCodec::GZIP if is_compressed => Box::new(MultiGzDecoder::new(stored)),
         _ => Box::new(stored),
     };
-    Ok(Box::new(levels.chain(values).take(page.unpacked_bytes)))
+    Ok(levels.chain(values).take(page.unpacked_bytes))
 }
 
 /// Value number `index`, of values that each start with their length.

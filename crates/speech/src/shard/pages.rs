@@ -47,7 +47,11 @@ pub(super) fn damage(cause: &str) -> io::Error {
 }
 
 /// Shows `visit` each page of a column chunk, in order.
-pub(super) fn for_each(file: &File, chunk: &ColumnChunkMetaData, mut visit: impl FnMut(Page)) -> io::Result<()> {
+pub(super) fn for_each(
+    file: &File,
+    chunk: &ColumnChunkMetaData,
+    mut visit: impl FnMut(Page) -> io::Result<()>,
+) -> io::Result<()> {
     let size = file.metadata()?.len();
     let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok();
     let range = start.zip(u64::try_from(chunk.compressed_size()).ok()).map(|(start, length)| (start, start + length));
@@ -60,7 +64,7 @@ pub(super) fn for_each(file: &File, chunk: &ColumnChunkMetaData, mut visit: impl
         let page = header.page(reader.stream_position()?).filter(|page| page.offset + page.stored_bytes <= end);
         let page = page.ok_or_else(|| damage("a page's header contradicts itself"))?;
         next = page.offset + page.stored_bytes;
-        visit(page);
+        visit(page)?;
     }
     Ok(())
 }

@@ -57,8 +57,13 @@ fn set(shards: &[(&str, &[u64])]) -> Folder {
     folder
 }
 
-fn codecs() -> [Compression; 3] {
-    [Compression::UNCOMPRESSED, Compression::SNAPPY, Compression::ZSTD(Default::default())]
+fn codecs() -> [Compression; 4] {
+    [
+        Compression::UNCOMPRESSED,
+        Compression::SNAPPY,
+        Compression::ZSTD(Default::default()),
+        Compression::GZIP(Default::default()),
+    ]
 }
 
 #[test]
@@ -155,6 +160,7 @@ fn a_page_too_large_to_hold_gives_the_same_recordings() {
     let leaves = [audio, strings(&[""; 40])];
     let kinds =
         [(WriterVersion::PARQUET_1_0, false), (WriterVersion::PARQUET_2_0, true), (WriterVersion::PARQUET_1_0, true)];
+    // Gzip is left out, since its small pages are read in this way too.
     for (codec, (version, has_dictionary)) in codecs().into_iter().zip(kinds) {
         let options = WriterProperties::builder()
             .set_compression(codec)
@@ -189,6 +195,18 @@ fn what_is_too_large_is_refused() {
     let end = bytes.len();
     bytes[end - 8..end - 4].copy_from_slice(&(1u32 << 30).to_le_bytes());
     assert_says(Speech::find(&Folder::with(&[]).write("set.parquet", bytes)).unwrap_err(), &["footer claims 1024 MiB"]);
+}
+
+#[test]
+fn a_gzip_page_is_not_unpacked_past_its_stated_length() {
+    let fields = "required binary audio; required binary text (STRING);";
+    let options = WriterProperties::builder().set_compression(Compression::GZIP(Default::default()));
+    let mut bytes = file(fields, &[vec![vec![1]], vec![vec![b'a'; 56]]], 1, options);
+    // The header of the texts' dictionary, which has 60 bytes. Thrift doubles its numbers.
+    let header = bytes.windows(4).position(|window| window == [0x15, 4, 0x15, 2 * 60]).unwrap();
+    bytes[header + 3] = 2 * 30;
+    let error = Speech::find(&Folder::with(&[]).write("set.parquet", bytes)).unwrap_err();
+    assert_says(error, &["damaged", "a page is longer than it says"]);
 }
 
 #[test]

@@ -12,7 +12,8 @@ use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::pages::{self, Encoding, Kind, damage};
+use super::pages::{self, Encoding, Kind};
+use super::stream::damage;
 use super::{large_page, refusal, too_large};
 
 /// The crate holds a page twice, packed and unpacked, beside the column's dictionary.
@@ -41,8 +42,11 @@ impl Column {
         if largest_page(&file, chunk)? > MAX_PAGE_BYTES || is_unbounded(chunk) {
             return Ok(large_page::read_value(&file, chunk, row as u64)?);
         }
+        let (_, row_in_page, _) = pages::find_row(&file, chunk, row as u64)?;
         let mut column = Self::of_small_pages(file, chunk)?;
-        column.0.skip_records(row)?;
+        // Only whole pages are skipped. Within one, the crate's skipping panics at a damaged length.
+        column.0.skip_records(row - row_in_page as usize)?;
+        (0..row_in_page).try_for_each(|_| column.next_value().map(drop))?;
         Ok(column.next_value()?.map(|value| value.data().to_vec()))
     }
 

@@ -9,25 +9,16 @@ use flate2::bufread::MultiGzDecoder;
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::pages::{self, Encoding, Kind, Page, bytes, damage, little_endian, skip, varint};
+use super::pages::{self, Encoding, Kind, Page};
 use super::snappy::Snappy;
+use super::stream::{bytes, damage, little_endian, skip, varint};
 use super::too_large;
 
 const MAX_VALUE_BYTES: u64 = 128 << 20;
 
 /// The value in `row` of a column of bytes in the plain or the dictionary encoding, unless it is null.
 pub(super) fn read_value(file: &File, chunk: &ColumnChunkMetaData, row: u64) -> io::Result<Option<Vec<u8>>> {
-    let (mut dictionary, mut found, mut row) = (None, None, row);
-    pages::for_each(file, chunk, |page| {
-        match page.kind {
-            Kind::Dictionary => dictionary = Some(page),
-            _ if found.is_some() => {}
-            _ if row < page.values => found = Some(page),
-            _ => row -= page.values,
-        }
-        Ok(())
-    })?;
-    let page = found.ok_or_else(|| damage("a column has fewer rows than the footer says"))?;
+    let (page, row, dictionary) = pages::find_row(file, chunk, row)?;
     let mut content = unpack(file, chunk, page)?;
 
     // A row has a value if its level is the highest. The page holds only those values.

@@ -5,9 +5,11 @@ mod large_page;
 mod pages;
 mod schema;
 mod snappy;
+mod stream;
+mod thrift;
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,10 +23,15 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use self::column::Column;
 use self::schema::Leaves;
+use self::thrift::Fields;
 use crate::Error;
 use crate::columns::Texts;
 
 const MAX_FOOTER_BYTES: usize = 16 << 20;
+/// The crate recurses into nested fields, and all of them may be nested.
+const MAX_SCHEMA_FIELDS: u64 = 1_000;
+/// The id of the footer's list of those fields.
+const SCHEMA: usize = 2;
 const MAX_ROWS: i64 = 2_000_000;
 /// For the names and texts of a split, which are all in memory. It takes about a million rows.
 const MAX_LISTED_BYTES: usize = 256 << 20;
@@ -172,6 +179,16 @@ fn read_footer(file: &File) -> Result<ParquetMetaData, ParquetError> {
         tail.ok_or_else(|| ParquetError::General("it has no footer, so it is cut short or is no Parquet".into()))?;
     if tail.metadata_length() > MAX_FOOTER_BYTES {
         return Err(refusal(too_large("its footer", tail.metadata_length() as u64, MAX_FOOTER_BYTES as u64)).into());
+    }
+    if tail.is_encrypted_footer() {
+        return Err(refusal("it is encrypted".into()).into());
+    }
+    let start = Length::len(file).saturating_sub((FOOTER_SIZE + tail.metadata_length()) as u64);
+    let claims = Fields::read(&mut file.get_read(start)?.take(tail.metadata_length() as u64))?;
+    if let Some(fields) = claims.numbers[SCHEMA].filter(|&fields| fields > MAX_SCHEMA_FIELDS) {
+        let cause =
+            format!("its schema has {fields} fields, over the limit of {MAX_SCHEMA_FIELDS}. Keep fewer columns");
+        return Err(io::Error::new(ErrorKind::Unsupported, cause).into());
     }
     // The statistics of an audio column may be whole recordings.
     let options = ParquetMetaDataOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::pages::{bytes, damage, little_endian, varint};
+use super::stream::{bytes, damage, little_endian, varint};
 
 /// Snappy's compressors work on this much at a time, so no copy reaches further back.
 const HISTORY: usize = 64 << 10;

@@ -83,7 +83,8 @@ fn shards_give_the_clips_of_the_plain_folder_however_they_were_written() {
         };
         let hub = Folder::with(&[]);
         hub.write("data/test-00000-of-00002.parquet", shard_with(&[6, 0, 3, 5], options()));
-        hub.write("data/test-00001-of-00002.parquet", shard_with(&[2, 4, 1], options().set_dictionary_enabled(false)));
+        let paged = options().set_dictionary_enabled(false).set_write_batch_size(2).set_data_page_row_count_limit(2);
+        hub.write("data/test-00001-of-00002.parquet", shard_with(&[2, 4, 1], paged));
         let speech = hub.find().unwrap();
         assert_eq!((names(&speech), texts(&speech), digests(&speech)), (names(&plain), texts(&plain), digests(&plain)));
         assert_eq!(digests(&speech.sample(3)), digests(&plain.clone().sample(3)));
@@ -195,6 +196,27 @@ fn what_is_too_large_is_refused() {
     let end = bytes.len();
     bytes[end - 8..end - 4].copy_from_slice(&(1u32 << 30).to_le_bytes());
     assert_says(Speech::find(&Folder::with(&[]).write("set.parquet", bytes)).unwrap_err(), &["footer claims 1024 MiB"]);
+}
+
+#[test]
+fn a_footer_is_not_believed_about_its_lists() {
+    let find = |bytes| Speech::find(&Folder::with(&[]).write("set.parquet", bytes)).unwrap_err();
+    // The version, and then a schema that claims 2²¹ fields.
+    let footer = [0x15, 2, 0x19, 0xFC, 0x80, 0x80, 0x80, 1];
+    assert_says(find([b"PAR1", &footer[..], &[8, 0, 0, 0], b"PAR1"].concat()), &["damaged", "claims 2097152 items"]);
+    let fields: String = (0..1000).map(|number| format!("optional binary column{number};")).collect();
+    let wide = file(&fields, &vec![vec![]; 1000], 1, WriterProperties::builder());
+    assert_says(find(wide), &["1001 fields", "fewer columns"]);
+}
+
+#[test]
+fn a_damaged_length_before_a_row_is_an_error() {
+    let mut bytes = shard_with(&[1, 2, 3], WriterProperties::builder().set_dictionary_enabled(false));
+    let first = bytes.windows(recording(1).len()).position(|window| window == recording(1)).unwrap();
+    bytes[first - 1] = 0x7F;
+    let folder = Folder::with(&[]);
+    let speech = Speech::find(&folder.write("set.parquet", bytes)).unwrap();
+    assert_says(speech.clips()[2].check().unwrap_err(), &["set.parquet", "damaged"]);
 }
 
 #[test]

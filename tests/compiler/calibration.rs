@@ -6,22 +6,22 @@ use crate::support::{Sandbox, beeps, sized, wav};
 
 const SPEECH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/speech/src/speech.flac");
 
-/// With `m.safetensors`, whose texts are short, and two clips in `heard`.
+/// With `m.safetensors`, whose texts are short, and two clips in `speech`.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     let model = sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12));
     sandbox.save("m.safetensors", &model, |_, _| {});
-    sandbox.write("heard/a.flac", fs::read(SPEECH).unwrap());
-    sandbox.write("heard/b.wav", beeps(1.5));
+    sandbox.write("speech/a.flac", fs::read(SPEECH).unwrap());
+    sandbox.write("speech/b.wav", beeps(1.5));
     sandbox
 }
 
 #[test]
 fn each_kind_of_target_gets_closer_at_the_same_size() {
     let sandbox = sandbox();
-    sandbox.write("other.wav", wav(16_000, 1, 0.7, 0.2));
-    for target in ["ggml --quantize q4_0", "coreml --quantize palette4", "onnx --quantize w8a8,int4"] {
-        let [rounded, calibrated] = ["", " --calibrate heard"].map(|option| {
+    sandbox.write("other.wav", beeps(0.7));
+    for target in ["ggml --quantize q4_0", "coreml --quantize palette4", "openvino --quantize int4 --fold-layer-norm True", "onnx --quantize w8a8,int4"] {
+        let [rounded, calibrated] = ["", " --calibrate speech"].map(|option| {
             sandbox
                 .json(&format!("compare m.safetensors -o {target} --audio other.wav --max-wer-increase 1000{option}"))
         });
@@ -36,7 +36,7 @@ fn each_kind_of_target_gets_closer_at_the_same_size() {
             assert!((number(after, "/bytes") / number(before, "/bytes") - 1.0).abs() < 1e-3, "{target}");
             assert!(after["passed"] == true && after["calibration"]["clips"] == 2, "{after}");
         }
-        assert!(calibrated["command"].as_str().unwrap().ends_with(" --calibrate heard"));
+        assert!(calibrated["command"].as_str().unwrap().ends_with(" --calibrate speech"));
         assert!(!calibrated["warnings"].to_string().contains("calibrate"));
     }
 }
@@ -48,7 +48,7 @@ fn the_bytes_follow_from_the_sound_and_not_from_names_or_threads() {
     sandbox.write("renamed/deep/a.wav", beeps(1.5));
     sandbox.write("renamed/metadata.csv", "not, a\n\"table");
     let compile = "compile m.safetensors -o openvino --for genai --quantize int4";
-    let report = sandbox.json(&format!("{compile} --calibrate heard --out-dir one"));
+    let report = sandbox.json(&format!("{compile} --calibrate speech --out-dir one"));
     for threads in ["1", "3"] {
         let mut command = sandbox.command(&format!("{compile} --calibrate renamed --out-dir two"));
         assert!(command.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
@@ -56,30 +56,35 @@ fn the_bytes_follow_from_the_sound_and_not_from_names_or_threads() {
     }
     let graph = fs::read_to_string(sandbox.path("one/openvino_encoder_model.xml")).unwrap();
     assert!(
-        graph.contains(report["targets"][0]["calibration"]["digest"].as_str().unwrap()) && !graph.contains("heard")
+        graph.contains(report["targets"][0]["calibration"]["digest"].as_str().unwrap()) && !graph.contains("speech")
     );
 }
 
 #[test]
-fn scant_speech_and_reused_clips_are_warned_of() {
+fn scant_speech_is_warned_of_and_reused_clips_are_left_out() {
     let sandbox = sandbox();
     sandbox.write("steady/silence.wav", wav(16_000, 1, 2.0, 0.0));
     sandbox.write("steady/hum.wav", wav(16_000, 2, 2.0, 0.5));
-    let verify = "verify m.safetensors -o openvino --quantize int8 --audio heard/b.wav --calibrate";
+    let verify = "verify m.safetensors -o openvino --quantize int8 --audio speech/b.wav --calibrate";
     let scant = sandbox.succeed(&format!("{verify} steady")).stderr;
-    assert!(scant.contains("only 0.0 s of speech") && !scant.contains("flatter"), "{scant}");
-    assert!(sandbox.succeed(&format!("{verify} heard")).stderr.contains("calibrated on 1 of the 1 clips"));
+    assert!(scant.contains("only 0.0 s of speech"), "{scant}");
+    sandbox.fail(&format!("{verify} speech -q"), 1, &["calibrated on every clip"]);
+    let partly = sandbox.json("verify m.safetensors -o openvino --quantize int8 --audio speech --calibrate speech/a.flac");
+    assert!(partly["audio"]["clips"] == 1 && partly["warnings"].to_string().contains("1 of the 2 clips"), "{partly}");
+    let card = "compile m.safetensors -o ggml --quantize q4_0 --calibrate speech --verify --model-card";
+    sandbox.fail(card, 1, &["Nothing was written"]);
 }
 
 #[test]
 fn what_cannot_be_done_is_refused_before_any_work() {
     let sandbox = sandbox();
-    sandbox.fail("compile m.safetensors -o ggml --calibrate heard", 2, &["--quantize"]);
+    sandbox.fail("compile m.safetensors -o ggml --calibrate speech", 2, &["--quantize"]);
     sandbox.fail("compile m.safetensors -o ggml --quantize q4_0 --calibrate absent", 1, &["absent"]);
     sandbox.fail(
-        "compile m.safetensors -o ggml --quantize q5_k --calibrate heard",
+        "compile m.safetensors -o ggml --quantize q5_k --calibrate speech",
         1,
         &["rows of 128", "fits is q5_0"],
     );
     assert!(!sandbox.path("ggml").exists());
+    sandbox.fail("compile m.safetensors -o ggml --quantize q4_0 --calibrate absent --out-dir clip.wav", 1, &["this is a file"]);
 }

@@ -88,7 +88,7 @@ fn bad_usage_exits_with_2_and_says_what_fits() {
         ("-o coreml --audio-ctx 0", &["--audio-ctx"]),
     ];
     slips.iter().for_each(|(options, phrases)| sandbox.fail(&format!("compile {MODEL} {options}"), 2, phrases));
-    assert_eq!(sandbox.list("."), [MODEL]);
+    assert_eq!(sandbox.list("."), ["clip.wav", MODEL]);
 }
 
 #[test]
@@ -96,8 +96,7 @@ fn a_window_that_cannot_be_used_is_refused_with_the_reason() {
     let sandbox = Sandbox::new();
     sandbox.fail(
         &format!("compile {MODEL} -o coreml --for whisper.coreml --audio-ctx 25"),
-        1,
-        &["fixed 30-second window"],
+        2, &["always feeds 30 seconds"],
     );
     sandbox.fail(&format!("compile {MODEL} -o openvino --for genai --audio-ctx 25"), 1, &["multiple of 50"]);
     sandbox.fail(&format!("compile {MODEL} -o openvino --audio-ctx 51"), 1, &["from 1 to 50"]);
@@ -107,16 +106,13 @@ fn a_window_that_cannot_be_used_is_refused_with_the_reason() {
 fn pooling_is_refused_where_it_could_lose_speech() {
     let sandbox = Sandbox::new();
     for (options, cause) in [
-        ("-o coreml", "would lose speech silently"),
-        ("-o coreml --audio-ctx 10", "would lose speech silently"),
-        ("-o coreml --for whisper.coreml", "would lose speech silently"),
         ("-o openvino --audio-ctx 10", "would lose speech silently"),
-        ("-o coreml --for whisperkit", "needs static shapes"),
+        ("-o coreml --for whisperkit --encoder-only", "needs static shapes"),
         ("-o migraphx --audio-ctx 50", "needs static shapes"),
     ] {
         sandbox.fail(&format!("compile {MODEL} --pool-silence {options}"), 1, &[cause]);
     }
-    assert_eq!(sandbox.list("."), [MODEL]);
+    assert_eq!(sandbox.list("."), ["clip.wav", MODEL]);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_forced_prompt_reaches_each_consumer() {
         let written = read_json(&sandbox, "onnx/generation_config.json");
         assert_eq!([&written["language"], &written["task"], &written["forced_decoder_ids"]], [&language, &task, &ids]);
     }
-    assert_eq!(sandbox.json("verify m -o openvino")["targets"][0]["transcripts"]["language"], "de");
+    assert_eq!(sandbox.json("verify m -o openvino --audio clip.wav")["targets"][0]["transcripts"]["language"], "de");
     sandbox.fail("compile m -o ggml --language xx", 2, &["no language \"xx\""]);
 }
 

@@ -1,4 +1,4 @@
-use crate::support::{MODEL, Sandbox, miniature, multilingual, wav};
+use crate::support::{AUDIO, MANIFEST, MODEL, Sandbox, miniature, multilingual, shaped_wav, wav};
 
 #[test]
 fn inspect_describes_a_model_without_reading_a_weight() {
@@ -30,17 +30,17 @@ fn inspect_prints_text_that_parses_and_a_picture_by_layer() {
 }
 
 #[test]
-fn verify_hears_any_rate_and_channel_count() {
+fn verify_takes_any_rate_and_channel_count() {
     let sandbox = Sandbox::new();
     for (rate, channels) in [(16_000, 1), (44_100, 2), (8_000, 6)] {
-        sandbox.write("tone.wav", wav(rate, channels, 0.5, 0.5));
+        sandbox.write("tone.wav", shaped_wav(rate, channels, 0.5, |frame| (frame % (rate / 4)) as f32 / rate as f32));
         let report = sandbox.json(&format!("verify {MODEL} -o openvino --audio tone.wav"));
         assert!(
             (report["audio"]["seconds"].as_f64().unwrap() - 0.5).abs() < 1e-3 && report["passed"] == true,
             "{report}"
         );
     }
-    sandbox.write("long.wav", wav(22_050, 1, 3.0, 0.5));
+    sandbox.write("long.wav", shaped_wav(22_050, 1, 3.0, |frame| (frame % 5000) as f32 / 1e4));
     let report = sandbox.json(&format!("verify {MODEL} -o openvino --audio long.wav"));
     assert!((report["audio"]["seconds"].as_f64().unwrap() - 3.0).abs() < 1e-3, "{report}");
 }
@@ -66,8 +66,7 @@ fn verify_takes_a_language_that_the_model_has() {
     sandbox.save("m.safetensors", &multilingual(), |_, _| {});
     let pair = &sandbox.json("verify m.safetensors -o openvino --language de")["targets"][0]["transcripts"];
     assert_eq!(
-        (&pair["language"], &pair["compiled"], &pair["agreeing_steps"]),
-        (&"de".into(), &pair["reference"], &pair["steps"])
+        (&pair["language"], &pair["compiled"]), (&"de".into(), &pair["reference"])
     );
     sandbox.fail("verify m.safetensors -o openvino --language xx", 2, &["en zh de"]);
 }
@@ -77,24 +76,23 @@ fn verify_catches_files_from_other_weights_options_or_versions() {
     let sandbox = Sandbox::new();
     sandbox.save("other/mini.safetensors", &miniature(1), |_, _| {});
     sandbox.succeed(&format!("compile {MODEL} -o openvino --out-dir out"));
-    let verify = |model: &str, options: &str| format!("verify {model} -o openvino --out-dir out --quiet{options}");
+    let verify = |model: &str, options: &str| format!("verify {model} -o openvino {AUDIO} --out-dir out --quiet{options}");
     sandbox.succeed(&verify(MODEL, ""));
     sandbox.fail(&verify("other/mini.safetensors", ""), 1, &["ggml-mini-encoder-openvino.bin is not what"]);
     sandbox.fail(&verify(MODEL, " --precision f32"), 1, &["and 1 more are not what"]);
     sandbox.fail(&verify(MODEL, " --name else"), 1, &["missing"]);
 
-    let graph = "out/ggml-mini-encoder-openvino.xml";
-    sandbox.write(
-        graph,
-        std::fs::read_to_string(sandbox.path(graph)).unwrap().replace(env!("CARGO_PKG_VERSION"), "0.0.7"),
-    );
+    for name in ["ggml-mini-encoder-openvino.xml", MANIFEST].map(|name| format!("out/{name}")) {
+        let text = std::fs::read_to_string(sandbox.path(&name)).unwrap();
+        sandbox.write(&name, text.replace(env!("CARGO_PKG_VERSION"), "0.0.7"));
+    }
     sandbox.fail(&verify(MODEL, ""), 1, &["another version of wgc, 0.0.7"]);
 }
 
 #[test]
 fn the_report_is_one_page_that_never_replaces_an_input() {
     let sandbox = Sandbox::new();
-    let run = sandbox.succeed(&format!("verify {MODEL} -o coreml --report page.html --name <b>&"));
+    let run = sandbox.succeed(&format!("verify {MODEL} -o coreml {AUDIO} --report page.html --name <b>&"));
     let (page, verdict) =
         (std::fs::read_to_string(sandbox.path("page.html")).unwrap(), run.stdout.lines().last().unwrap());
     assert!(
@@ -103,4 +101,5 @@ fn the_report_is_one_page_that_never_replaces_an_input() {
     );
     assert!(page.matches("<svg").count() == 2 && !page.contains("http") && !page.contains("<script"));
     sandbox.fail(&format!("verify {MODEL} -o coreml --report {MODEL}"), 1, &["this is an input"]);
+sandbox.fail(&format!("verify {MODEL} -o coreml --report clip.wav/page.html"), 1, &["is a file"]);
 }

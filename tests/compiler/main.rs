@@ -1,11 +1,14 @@
 //! The compiler as its users meet it: the binary and the library, on miniature models.
 
+mod accuracy;
 mod calibration;
 mod command_line;
 mod fine_tunes;
 mod inspect_and_verify;
-mod listening;
+mod interface;
+mod manifest;
 mod output_folder;
+mod output_names;
 mod plug_in;
 mod publishing;
 mod runtimes;

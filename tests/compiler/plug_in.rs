@@ -43,7 +43,7 @@ fn a_plug_in_adds_a_front_end_an_option_and_a_mode() {
         (&inspected["container"], &inspected["targets"][0]["options"]["input-name"]),
         (&"nnef".into(), &"features".into())
     );
-    let verified = &json("verify tensors -o nnef --quantize bf16")["targets"][0];
+    let verified = &json("verify tensors -o nnef --quantize bf16 --audio clip.wav")["targets"][0];
     let error = verified["graphs"][0]["outputs"][0]["error"].as_f64().unwrap();
     assert!(verified["passed"] == true && verified["bound"] == 0.08 && (1e-4..2e-2).contains(&error), "{verified}");
 
@@ -54,7 +54,7 @@ fn a_plug_in_adds_a_front_end_an_option_and_a_mode() {
         tree == sandbox.tree("ours")
             && String::from_utf8_lossy(&tree["/mini-encoder.nnef/graph.nnef"]).contains("(features)")
     );
-    assert!(nnef(&sandbox, "inspect tensors -o onnx --input-name x").contains("--input-name applies only to -o nnef"));
+    assert!(nnef(&sandbox, "inspect tensors -o onnx --input-name x").contains("cannot use --input-name"));
 }
 
 #[test]

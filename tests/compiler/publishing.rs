@@ -42,7 +42,7 @@ fn a_card_has_the_origin_and_the_accuracy_and_replaces_only_its_like() {
     sandbox.save("tuned/model.safetensors", &model, |_, _| {});
     sandbox.write(
         "tuned/README.md",
-        "\u{feff}---\r\nlicense: 'mit'\r\nbase_model:\r\n- openai/whisper-tiny\r\n---\r\nlicense: no",
+        "\u{feff}---\r\nlicense: mit # a note\r\nbase_model:\r\n- openai/whisper-tiny\r\n---\r\nlicense: no",
     );
     let compile = "compile tuned -o ggml,ctranslate2 --name [a]_&x --out-dir private/place --model-card";
     let card = || fs::read_to_string(sandbox.path("private/place/README.md")).unwrap();
@@ -53,8 +53,10 @@ fn a_card_has_the_origin_and_the_accuracy_and_replaces_only_its_like() {
         assert!(card().lines().any(|found| found == line), "{line}\n{}", card());
     }
     assert!(card().contains("faster_whisper.WhisperModel") && !card().contains("private") && !card().contains("KL"));
-    sandbox.succeed(&format!("{compile} --verify"));
-    assert!(card().contains("- Changed words: 0.0%"));
+    sandbox.succeed(&format!("{compile} --verify --language de"));
+    assert!(card().contains("was not measured") && !card().contains("0.0%"), "{}", card());
+    sandbox.succeed(&format!("{compile} --verify --audio clip.wav"));
+    assert!(card().contains("| changed words | 0.0% |"), "{}", card());
     assert!(
         sandbox.succeed(&compile.replace(" --model-card", "")).stderr.contains("README.md describes earlier files")
     );

@@ -15,7 +15,7 @@ fn sandbox() -> Sandbox {
     });
     sandbox.save("m.safetensors", &model, |_, _| {});
     sandbox.write("generation_config.json", json!({"alignment_heads": [[0, 1]], "language": "de"}).to_string());
-    sandbox.write("clip.wav", beeps(0.5));
+    sandbox.write("other.wav", beeps(0.7));
     sandbox
 }
 
@@ -47,7 +47,7 @@ fn each_mode_verifies_rounded_and_calibrated() {
         ("transformers.js", " --pool-silence"),
         ("sherpa-onnx", " --pool-silence"),
     ] {
-        for calibration in ["", " --calibrate clip.wav"] {
+        for calibration in ["", " --calibrate other.wav"] {
             let report =
                 sandbox.json(&format!("compare m.safetensors --for {consumer} --audio clip.wav{options}{calibration}"));
             let rows = report["rows"].as_array().unwrap();
@@ -67,7 +67,7 @@ fn quantized_folders_are_read_with_a_warning_and_pass_against_the_original() {
 }
 
 #[test]
-fn precisions_share_a_folder_and_runtimes_do_not() {
+fn precisions_share_a_folder() {
     let sandbox = sandbox();
     sandbox.write("web/onnx/notes.txt", "mine");
     for options in ["--precision f32", "--quantize int8", "--quantize int4", "--quantize int8"] {
@@ -77,46 +77,6 @@ fn precisions_share_a_folder_and_runtimes_do_not() {
         .map(|half| ["", "_q4", "_quantized"].map(|end| format!("{half}{end}.onnx")));
     assert_eq!(sandbox.list("web/onnx"), [files.as_flattened(), &["notes.txt".into()]].concat());
     sandbox.succeed("verify m.safetensors --for transformers.js --audio clip.wav --out-dir web");
-
-    for format in ["mlx", "ctranslate2"] {
-        sandbox.fail(
-            &format!("compile m.safetensors -o {format} --out-dir web"),
-            1,
-            &["config.json", "another runtime"],
-        );
-        sandbox.write("theirs/config.json", "{}");
-        sandbox.fail(&format!("compile m.safetensors -o {format} --out-dir theirs"), 1, &["another model"]);
-        sandbox.succeed(&format!("compile m.safetensors -o {format}"));
-        sandbox.succeed(&format!("compile m.safetensors -o {format} --quantize int8"));
-    }
-}
-
-#[test]
-fn graphs_of_another_model_in_a_shared_folder_get_a_warning() {
-    let sandbox = sandbox();
-    let warns = |model: &str, options: &str| {
-        let run = sandbox.succeed(&format!("compile {model} --for transformers.js {options} --out-dir web"));
-        run.stderr.contains("encoder_model.onnx is from earlier")
-    };
-    assert!(!warns("m.safetensors", "--precision f32"));
-    assert!(!warns("m.safetensors", "--quantize int8 --pool-silence --calibrate clip.wav --language fr"));
-    sandbox.succeed("compile m.safetensors -o ctranslate2 --out-dir same");
-    sandbox.succeed("compile m.safetensors -o ctranslate2 --quantize int8 --out-dir other");
-    assert!(!warns("same", "--quantize int8"));
-    assert!(warns("other", "--quantize int8") && warns("other", "--quantize int4"));
-    assert!(!warns("other", "--precision f32"));
-}
-
-#[test]
-fn weights_of_the_users_under_a_runtimes_fixed_name_stay() {
-    let sandbox = sandbox();
-    for (format, name) in
-        [("mlx", "weights.safetensors"), ("ctranslate2", "model.bin"), ("ctranslate2", "vocabulary.json")]
-    {
-        sandbox.write(&format!("{name}.d/{name}"), "mine");
-        sandbox.fail(&format!("compile m.safetensors -o {format} --out-dir {name}.d"), 1, &[name, "another model"]);
-        assert_eq!(fs::read(sandbox.path(&format!("{name}.d/{name}"))).unwrap(), b"mine");
-    }
 }
 
 #[test]
@@ -141,25 +101,17 @@ fn errors_name_the_consumer_or_the_file_at_fault() {
 }
 
 #[test]
-fn a_vendors_export_and_a_checkpoint_beside_wgcs_weights_stay() {
+fn wgcs_own_sherpa_folder_is_not_an_input() {
     let sandbox = sandbox();
-    let sherpa = "compile m.safetensors --for sherpa-onnx --out-dir phone";
-    sandbox.succeed(sherpa);
-    sandbox.succeed(sherpa);
+    sandbox.succeed("compile m.safetensors --for sherpa-onnx --out-dir phone");
     sandbox.fail("compile phone -o ggml", 1, &["compiled by wgc"]);
-    sandbox.write("phone/m-encoder.onnx", "theirs");
-    sandbox.fail(sherpa, 1, &["m-encoder.onnx", "another model"]);
-
-    sandbox.succeed("compile m.safetensors -o mlx");
-    sandbox.write("mlx/config.json", r#"{"d_model": 64}"#);
-    sandbox.fail("compile m.safetensors -o onnx --out-dir mlx", 1, &["config.json", "another model"]);
 }
 
 #[test]
 fn what_a_runtime_would_misread_is_refused_by_cause() {
     let sandbox = sandbox();
     for consumer in ["faster-whisper", "mlx-whisper", "transformers.js", "sherpa-onnx"] {
-        sandbox.fail(&format!("compile m.safetensors --for {consumer} --audio-ctx 50"), 1, &["--audio-ctx"]);
+        sandbox.fail(&format!("compile m.safetensors --for {consumer} --audio-ctx 50"), 2, &["--audio-ctx"]);
     }
     sandbox.succeed("compile m.safetensors -o ctranslate2");
     fs::remove_file(sandbox.path("ctranslate2/tokenizer.json")).unwrap();

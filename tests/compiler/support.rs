@@ -8,8 +8,11 @@ use safetensors::tensor::TensorView;
 use wgc::Checkpoint;
 use wgc_whisper::{Dimensions, miniature};
 
+/// What the models here write, whatever the audio.
+pub const TEXT: &str = "a t on";
+
 pub fn miniature(seed: u64) -> Checkpoint {
-    miniature::checkpoint(miniature::dimensions(), seed)
+    miniature::reciting(&miniature::checkpoint(miniature::dimensions(), seed), TEXT)
 }
 
 /// One layer in each half, with the vocabulary and the text positions that let every target be reached.
@@ -24,13 +27,19 @@ pub fn sized(change: impl FnOnce(&mut Dimensions)) -> Checkpoint {
     sizes.encoder.layers = 1;
     sizes.decoder.iter_mut().for_each(|decoder| (decoder.layers, decoder.positions) = (1, 224));
     change(&mut sizes);
-    miniature::checkpoint(sizes, 0)
+    let model = miniature::checkpoint(sizes, 0);
+    if model.vocabulary().is_ok() { miniature::reciting(&model, TEXT) } else { model }
 }
 
-/// A folder to run wgc in, which holds `whisper-mini.safetensors`.
+/// A folder to run wgc in, which holds `whisper-mini.safetensors` and `clip.wav`.
 pub struct Sandbox(tempfile::TempDir);
 
 pub const MODEL: &str = "whisper-mini.safetensors";
+
+pub const WHOLE: &str = "whisper-m.safetensors";
+pub const MANIFEST: &str = "wgc-manifest.json";
+/// The option that gives the sandbox's own recording, which has no text.
+pub const AUDIO: &str = "--audio clip.wav";
 
 pub struct Run {
     pub code: Option<i32>,
@@ -42,6 +51,14 @@ impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
         sandbox.save(MODEL, &miniature(0), |_, _| {});
+        sandbox.write("clip.wav", beeps(0.5));
+        sandbox
+    }
+
+    /// With `whisper-m.safetensors` too, which every target takes.
+    pub fn with_whole_model() -> Self {
+        let sandbox = Self::new();
+        sandbox.save(WHOLE, &sized(|sizes| sizes.encoder.positions = 100), |_, _| {});
         sandbox
     }
 
@@ -72,7 +89,7 @@ impl Sandbox {
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_wgc"));
         command
-            .args(words.split(' '))
+            .args(words.split(' ').filter(|word| !word.is_empty()))
             .current_dir(self.0.path())
             .env("HF_HUB_OFFLINE", "1")
             .env("HF_HUB_CACHE", self.path("cache"));
@@ -104,13 +121,14 @@ impl Sandbox {
         assert!(phrases.iter().all(|phrase| run.stderr.contains(phrase)), "{words}\n{}", run.stderr);
     }
 
-    /// The names directly in a folder, hidden ones too.
+    /// The names directly in a folder, hidden ones too, but for the manifest.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let mut names: Vec<_> = self
             .path(folder)
             .read_dir()
             .unwrap()
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .filter(|name| name != MANIFEST)
             .collect();
         names.sort();
         names
@@ -142,7 +160,7 @@ pub fn beeps(seconds: f32) -> Vec<u8> {
     shaped_wav(16_000, 1, seconds, |frame| (frame % 4000) as f32 / 8000.0)
 }
 
-fn shaped_wav(rate: u32, channels: u16, seconds: f32, level: impl Fn(u32) -> f32) -> Vec<u8> {
+pub fn shaped_wav(rate: u32, channels: u16, seconds: f32, level: impl Fn(u32) -> f32) -> Vec<u8> {
     let tone = |frame: u32| {
         (level(frame) * 32767.0 * (frame as f32 * 440.0 * std::f32::consts::TAU / rate as f32).sin()) as i16
     };

@@ -22,7 +22,7 @@ def test_bare_weights_give_the_same_file_as_their_folder(compiled, bare_pt):
 
 @pytest.mark.parametrize("options", ["-o ggml"] + [f"-o ggml --quantize {kind}" for kind in KINDS])
 def test_each_type_transcribes(whisper_cpp, compiled, ref, options):
-    (model,) = compiled(options).iterdir()
+    (model,) = compiled(options).glob("*.bin")
     heard = whisper_cpp.transcribe(model, ref.clip)
     assert (heard.encoder, words(heard.text)) == ("ggml", words(ref.text))
 
@@ -53,7 +53,7 @@ def test_each_k_type_is_closer_than_what_whisper_quantize_writes(whisper_cpp, co
 
 @pytest.mark.parametrize("options", ["q6_k", "q5_k", "q4_k", f"q3_k --calibrate {shlex.quote(str(SPEECH))}"])
 def test_k_types_transcribe(whisper_cpp, compiled, base, ref, options):
-    (model,) = compiled(f"-o ggml --quantize {options}", base).iterdir()
+    (model,) = compiled(f"-o ggml --quantize {options}", base).glob("*.bin")
     assert words(whisper_cpp.transcribe(model, ref.clip).text) == words(ref.text)
 
 

@@ -30,4 +30,4 @@ def test_the_worked_path_ends_in_subtitles(wgc, installed, fine_tune, tmp_path):
     cues = re.findall(r"00:00:(\d\d),\d+ --> \S+\n(.*)", (tmp_path / "long.wav.srt").read_text())
     late = " ".join(text for start, text in cues if int(start) >= 25 and not text.strip().startswith(("[", "(")))
     assert word_error_rate(late, ref.text) <= 0.1
-    assert "Word error rate" in (tmp_path / "smallest/README.md").read_text() and (tmp_path / "sizes.html").exists()
+    assert "| word errors |" in (tmp_path / "smallest/README.md").read_text() and (tmp_path / "sizes.html").exists()

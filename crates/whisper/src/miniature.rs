@@ -35,7 +35,7 @@ pub fn reciting(model: &Checkpoint, text: &str) -> Checkpoint {
     let vocabulary = model.vocabulary().expect("the model has a decoder");
     let special = vocabulary.special();
     let mut script = special.prompt(special.language("en"), Task::Transcribe).split_off(1);
-    script.extend(text.split(' ').flat_map(|word| vocabulary.encode_word(&format!(" {word}"))));
+    script.extend(text.split_whitespace().flat_map(|word| vocabulary.encode_word(&format!(" {word}"))));
     let (table, embedding) = (Half::Decoder.weight(Part::Positions), &model[model.output_id()]);
     script.resize(model[table].row_count(), special.end_of_text);
     let row = |token: usize| embedding.rows(token..token + 1).and_then(|row| row.to_vec()).expect("noise can be read");

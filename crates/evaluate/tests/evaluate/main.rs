@@ -3,3 +3,4 @@
 mod planted;
 mod sound;
 mod support;
+mod transcripts;

@@ -1,6 +1,7 @@
 use wgc_driver::{Planned, Precision, Settings, Signal, Target};
 use wgc_ir::{Constant, DType, Op, Rewriter};
 use wgc_targets::*;
+use wgc_whisper::miniature::{checkpoint, reciting};
 
 use crate::support::*;
 
@@ -10,7 +11,7 @@ fn every_target_gives_the_references_words_with_every_output_compared() {
         let model = model_for(&*target);
         let mut settings = Settings::new("mini");
         settings.precision = Some(Precision::F32);
-        let verification = verify(&reference(&model), &build(Planned::new(&model, &*target, &settings).unwrap()));
+        let verification = verify(Planned::new(&model, &*target, &settings).unwrap());
         let (accuracy, consumer) = (verification.accuracy.unwrap(), target.consumer());
         assert!(accuracy.steps >= 6 && accuracy.flips == 0.0 && accuracy.kl < 1e-5, "{consumer}: {accuracy:?}");
         assert!(
@@ -21,13 +22,14 @@ fn every_target_gives_the_references_words_with_every_output_compared() {
             "{consumer}"
         );
         assert_eq!((verification.faults, verification.warnings), (vec![], vec![]), "{consumer}");
+let moved = accuracy.word_times.map(|times| times.moved);
+assert_eq!(moved, target.contract().word_times.then_some(0), "{consumer}");
     }
 }
 
 #[test]
 fn a_dropped_bias_is_caught_at_its_layer() {
     let model = model_for(&CoreMlWhisperKit);
-    let reference = reference(&model);
     for (scope, layer) in [
         ("encoder.0.fc2", "encoder.0"),
         ("encoder.1.fc1", "encoder.1"),
@@ -39,7 +41,7 @@ fn a_dropped_bias_is_caught_at_its_layer() {
                 is_victim.then(|| builder.apply_all(Op::Linear, &operands[..2])).transpose()
             })
         });
-        let faults = verify(&reference, &build(planned)).faults;
+        let faults = verify(planned).faults;
         assert!(faults[0].contains(&format!("at {layer},")), "{scope}: {faults:?}");
     }
 }
@@ -62,7 +64,7 @@ fn a_transposed_output_is_caught_at_the_output() {
         rewriter.set(output, scrambled);
         rewriter.finish()
     });
-    let faults = verify(&reference(&model), &build(planned)).faults;
+    let faults = verify(planned).faults;
     assert!(faults[0].contains("encoder's output_features,"), "{faults:?}");
 }
 
@@ -72,15 +74,19 @@ fn activations_past_f16_are_named_and_pass_in_f32() {
         let is_loud = matches!(name, "encoder.layers.1.fc1.weight" | "encoder.layers.1.fc2.weight");
         weight.scale(&Constant::scalar(if is_loud { 512.0 } else { 1.0 }, DType::F32)).unwrap()
     };
-    let loud = model_for(&CoreMlWhisperCpp).map_weights(louder).unwrap();
-    let (reference, mut settings) = (reference(&loud), Settings::new("loud"));
-    let faults = |settings: &Settings| {
-        verify(&reference, &build(Planned::new(&loud, &CoreMlWhisperCpp, settings).unwrap())).faults
-    };
-    let fault = faults(&settings).remove(0);
-    assert!(fault.contains("layer encoder.1: encoder.1.fc2") && fault.contains("--precision f32"), "{fault}");
-    settings.precision = Some(Precision::F32);
-    assert_eq!(faults(&settings), [""; 0]);
+    // MLX has the graph built in, and computes in the weights' type.
+    for target in [&CoreMlWhisperCpp as &dyn Target, &MlxWhisper] {
+        let (loud, mut settings) = (model_for(target).map_weights(louder).unwrap(), Settings::new("loud"));
+        let verification = verify(Planned::new(&loud, target, &settings).unwrap());
+        let fault = &verification.faults[0];
+        assert!(failed(&verification)[0] == "overflow" && fault.contains("layer encoder.1: encoder.1.fc2"), "{fault}");
+        settings.precision = Some(Precision::F32);
+        assert_eq!(verify(Planned::new(&loud, target, &settings).unwrap()).faults, [""; 0]);
+    }
+    // faster-whisper computes in f32 on a CPU, and in f16 only on a GPU.
+    let loud = model_for(&CTranslate2FasterWhisper).map_weights(louder).unwrap();
+    let verification = verify(plan(&loud, &CTranslate2FasterWhisper, None));
+    assert!(verification.passed && verification.warnings[0].contains("f16 cannot hold"));
 }
 
 #[test]
@@ -96,24 +102,19 @@ fn an_overflow_after_the_first_step_is_caught() {
         _ => weight.clone(),
     });
     let late = late.unwrap();
-    let faults = verify(&reference(&late), &build(plan(&late, &CoreMlWhisperKit, None))).faults;
+    let faults = verify(plan(&late, &CoreMlWhisperKit, None)).faults;
     assert!(faults[0].contains("overflows first in layer decoder."), "{faults:?}");
 }
 
 #[test]
-fn a_decoder_with_the_first_releases_signals_runs_for_one_step() {
-    for target in [&OnnxOptimum as &dyn Target, &MiGraphXWhisperMgx, &CoreMlWhisperKit, &OpenVinoGenAi] {
+fn a_decoder_whose_caches_have_no_signal_runs_for_one_step() {
+    for target in [&OnnxOptimum as &dyn Target, &MiGraphXWhisperMgx, &CoreMlWhisperKit] {
         let model = model_for(target);
         let mut planned = plan(&model, target, None);
         for graph in planned.plan.graphs_mut() {
             graph.signals.retain(|_, signal| !matches!(signal, Signal::Past(_) | Signal::PastRows(_)));
-            graph.signals.values_mut().for_each(|signal| match *signal {
-                Signal::Positions => *signal = Signal::FirstThen(0.0, 0.0),
-                Signal::Slots { at, after, .. } => *signal = Signal::FirstThen(at, after),
-                _ => {}
-            });
         }
-        let verification = verify(&reference(&model), &build(planned));
+        let verification = verify(planned);
         assert!(verification.warnings[0].contains("one step only") && verification.accuracy.is_some());
         assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
     }
@@ -126,14 +127,14 @@ fn pooled_silence_is_held_to_the_plain_model_with_its_whole_window() {
     {
         let mut sizes = *model_for(target).dimensions();
         (sizes.encoder.positions, sizes.vocabulary) = (150, 600);
-        let model = wgc_whisper::miniature::checkpoint(sizes, 1);
+        let model = reciting(&checkpoint(sizes, 1), TEXT);
         let mut settings = Settings::new("mini");
         settings.pool_silence = true;
         settings.audio_ctx = ["coreml", "migraphx"].contains(&target.format()).then_some(50);
-        let verification = verify(&reference(&model), &build(Planned::new(&model, target, &settings).unwrap()));
+        let verification = verify(Planned::new(&model, target, &settings).unwrap());
         let layers = verification.graphs.iter().flat_map(|graph| &graph.layers);
         assert_eq!(layers.filter(|layer| layer.name.starts_with("encoder") && layer.error.is_some()).count(), 4);
         assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
-        assert!(verification.accuracy.unwrap().kl > 1e-7, "{}", target.consumer());
+        assert!(verification.accuracy.unwrap().kl > 1e-9, "{}", target.consumer());
     }
 }

@@ -20,14 +20,14 @@ fn textbook_distance(wanted: &[String], got: &[String]) -> usize {
 }
 
 #[test]
-fn errors_are_the_edit_distance_to_at_most_twice_the_words() {
+fn errors_are_the_edit_distance() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..100 {
         let (longest, vocabulary) = (random.choice([5, 80, 400]).unwrap(), random.choice([2, 20, 2000]).unwrap());
         let mut words =
             || -> Vec<_> { (0..random.u32(..longest)).map(|_| random.u32(..vocabulary).to_string()).collect() };
         let (wanted, got) = (words(), words());
-        let distance = textbook_distance(&wanted, &got[..got.len().min(2 * wanted.len())]);
+        let distance = textbook_distance(&wanted, &got);
         assert_eq!(errors(&wanted.join(" "), &got.join(" ")), Errors { errors: distance, total: wanted.len() });
     }
 }
@@ -39,10 +39,10 @@ fn an_hour_of_words_is_counted() {
 }
 
 #[test]
-fn errors_add_up_and_an_empty_text_counts_nothing() {
+fn errors_add_up_and_an_empty_text_counts_its_insertions() {
     let empty = errors("[music]", "a b");
-    assert_eq!((empty, empty.percent()), (Errors::default(), None));
-    assert_eq!([errors("a b c", "a c"), empty, errors("a", "a")].into_iter().sum::<Errors>().percent(), Some(25.0));
+    assert_eq!((empty, empty.percent()), (Errors { errors: 2, total: 0 }, None));
+    assert_eq!([errors("a b c", "a c"), empty, errors("a", "a")].into_iter().sum::<Errors>().percent(), Some(75.0));
 }
 
 #[test]
@@ -60,4 +60,11 @@ fn an_interval_takes_two_clips_that_count() {
     for clips in [&[][..], &[(1.0, 5.0)], &[(1.0, 5.0), (0.0, 0.0)], &[(1.0, 0.0), (1.0, 0.0)]] {
         assert_eq!(interval(clips), None);
     }
+}
+
+#[test]
+fn character_errors_count_spaces() {
+    let normalizer = Normalizer::new(HashMap::new());
+    let [wanted, got] = ["ab cd", "abcx"].map(|text| normalizer.units(text, Some("de")));
+    assert_eq!(Errors::in_characters(&wanted, &got), Errors { errors: 2, total: 5 });
 }

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::model::Folder;
+use crate::support::Sandbox;
 
 const SIDE_FILES: &str =
     "config.json generation_config.json preprocessor_config.json tokenizer.json tokenizer_config.json";
@@ -61,13 +61,13 @@ fn ports(path: &std::path::Path) -> String {
 
 #[track_caller]
 fn check(options: &str, graphs: &[(&str, &str)], others: &str) {
-    let folder = Folder::new();
+    let sandbox = Sandbox::with_whole_model();
     // A script may well run twice.
-    (0..2).for_each(|_| _ = folder.json(&format!("compile MODEL --out-dir out {options}")));
+    (0..2).for_each(|_| _ = sandbox.json(&format!("compile whisper-m.safetensors --out-dir out {options}")));
     for (name, expected) in graphs {
-        assert_eq!(ports(&folder.path("out").join(name)), *expected, "{name}");
+        assert_eq!(ports(&sandbox.path("out").join(name)), *expected, "{name}");
     }
-    others.split_whitespace().for_each(|name| assert!(folder.path("out").join(name).exists(), "{name}"));
+    others.split_whitespace().for_each(|name| assert!(sandbox.path("out").join(name).exists(), "{name}"));
 }
 
 #[test]
@@ -168,14 +168,14 @@ fn ggml_and_the_encoders_that_are_named_after_it() {
         "ggml-m-q5_1.bin ggml-m-q5_1-encoder-openvino.xml ggml-m-encoder.mlmodelc",
     );
 
-    let folder = Folder::new();
-    folder.json("compile MODEL -o ggml --quantize q8_0");
-    let file = std::fs::read(folder.path("ggml/ggml-m-q8_0.bin")).unwrap();
+    let sandbox = Sandbox::with_whole_model();
+    sandbox.json("compile whisper-m.safetensors -o ggml --quantize q8_0");
+    let file = std::fs::read(sandbox.path("ggml/ggml-m-q8_0.bin")).unwrap();
     for name in ["encoder.positional_embedding", "decoder.blocks.0.cross_attn.key.weight", "encoder.ln_post.bias"] {
         assert!(file.windows(name.len()).any(|bytes| bytes == name.as_bytes()), "{name}");
     }
-    folder.json("compile ggml/ggml-m-q8_0.bin -o openvino");
-    assert!(folder.path("openvino/ggml-m-q8_0-encoder-openvino.xml").is_file());
-    folder.json("compile ggml/ggml-m-q8_0.bin -o ggml --quantize q4_0");
-    assert!(folder.path("ggml/ggml-m-q4_0.bin").is_file());
+    sandbox.json("compile ggml/ggml-m-q8_0.bin -o openvino");
+    assert!(sandbox.path("openvino/ggml-m-q8_0-encoder-openvino.xml").is_file());
+    sandbox.json("compile ggml/ggml-m-q8_0.bin -o ggml --quantize q4_0");
+    assert!(sandbox.path("ggml/ggml-m-q4_0.bin").is_file());
 }

@@ -21,9 +21,9 @@ pub mod cli;
 #[cfg(feature = "evaluate")]
 pub mod evaluate {
     pub use wgc_evaluate::{
-        Accuracy, Check, ClipAccuracy, Comparison, Derailment, Fault, FaultKind, GraphReport, LayerReport, OutputReport,
-        Question, Reference, Row, SpeechUsed, Timestamps, Transcripts, Verdict, Verification, VerifyOptions,
-        WindowTranscripts, WordTimes, calibrate, compare, jobs_for_modes, transcribe, verify,
+        Accuracy, Check, ClipAccuracy, Comparison, Derailment, Fault, FaultKind, GraphReport, LayerReport,
+        OutputReport, Question, Reference, Row, SpeechUsed, Timestamps, Transcripts, Verdict, Verification,
+        VerifyOptions, WindowTranscripts, WordTimes, calibrate, compare, jobs_for_modes, transcribe, verify,
     };
     pub use wgc_speech::{Clip, Error as SpeechError, Speech};
 }

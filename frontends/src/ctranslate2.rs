@@ -114,8 +114,9 @@ fn dequantize(variables: &mut Variables) {
             && codes.encoding.is_quantized()
             && !codes.values.shape().is_empty()
         {
-            let divisors =
-                scales.remove(&format!("{name}{}", codec::SCALE_SUFFIX)).unwrap_or(Err("it is integers with no scales".into()));
+            let divisors = scales
+                .remove(&format!("{name}{}", codec::SCALE_SUFFIX))
+                .unwrap_or(Err("it is integers with no scales".into()));
             *entry = divisors.and_then(|divisors| Decoding::Divisors(divisors.values).apply(codes));
         }
     }
@@ -133,8 +134,7 @@ fn settings(file: &InputFile, variables: &Variables) -> Result<HeadCounts> {
     if let Some(name) = odd.map(|(name, _)| *name).or(is_scaled.then_some("decoder/scale_embeddings")) {
         return Err(file.unsupported(format!("sets {name} as Whisper does not. Give a standard Whisper")));
     }
-    let [encoder, decoder] =
-        codec::HEAD_COUNTS.map(|name| scalar(name).map(|(heads, _)| heads as usize));
+    let [encoder, decoder] = codec::HEAD_COUNTS.map(|name| scalar(name).map(|(heads, _)| heads as usize));
     Ok(HeadCounts { encoder, decoder })
 }
 

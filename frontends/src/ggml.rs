@@ -45,7 +45,8 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     if !has_usual_filters(&header) {
         contents.warn("has mel filters of its own, which only whisper.cpp and WhisperKit will use");
         let shape = [header.mels as usize, mel::FREQUENCIES];
-        contents.mel_filters = Some(Constant::lazy(&file.path.to_string_lossy(), "mel filters", &shape, header.filters));
+        contents.mel_filters =
+            Some(Constant::lazy(&file.path.to_string_lossy(), "mel filters", &shape, header.filters));
     }
     contents.heads =
         HeadCounts { encoder: Some(header.encoder.heads as usize), decoder: Some(header.decoder.heads as usize) };

@@ -39,7 +39,8 @@ pub(crate) fn convert(contents: &mut Contents) -> Result<()> {
     dequantize(contents, stem.row_count())?;
 
     if !contents.tensors.keys().any(|name| name.starts_with("encoder.") && name.ends_with("positional_embedding")) {
-        let positions = limits::DIMENSION.check(&contents.path, config.n_audio_ctx.unwrap_or(USUAL_POSITIONS) as u64)?;
+        let positions =
+            limits::DIMENSION.check(&contents.path, config.n_audio_ctx.unwrap_or(USUAL_POSITIONS) as u64)?;
         limits::element_count(&[positions, stem.row_count()])
             .map_err(|excess| Error::damaged(&contents.path, excess))?;
         // OpenAI's own table is in f16.

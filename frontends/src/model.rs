@@ -50,7 +50,7 @@ impl UncheckedModel {
     pub(crate) fn into_checkpoint(mut self) -> Result<Checkpoint> {
         self.tie_output();
         let checkpoint = Checkpoint::new(self.weights, self.heads)
-.and_then(|checkpoint| checkpoint.with_mel_filters(self.mel_filters))
+            .and_then(|checkpoint| checkpoint.with_mel_filters(self.mel_filters))
             .map_err(|source| Error::Model { path: self.path, source })?
             .with_provenance(self.provenance);
         Ok(prompt::attach(match self.tokens {

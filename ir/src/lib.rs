@@ -19,9 +19,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use call::Call;
-pub use constant::{
-    Constant, Derivation, LANES, Leaf, LeafError, nearest, peak, round_to_f16, small_integer,
-};
+pub use constant::{Constant, Derivation, LANES, Leaf, LeafError, nearest, peak, round_to_f16, small_integer};
 pub use error::{Error, Result, WeightFault};
 pub use module::{Layout, Module, Node, Port, Role, Tap, Uses, Value};
 pub use op::{Attention, Binary, Cache, CachePart, Encoding, Mask, Op, Reduction, Unary};

@@ -10,7 +10,12 @@ use crate::evaluate::{self, Speech};
 use crate::{Checkpoint, Compiled, Error, Job, PassStep, Planned, Result};
 
 /// Calibrates each job that quantizes, if there is audio for that.
-pub(super) fn calibrate(audio: Option<&Path>, model: &Checkpoint, jobs: &mut [Job], console: &mut Console) -> Result<()> {
+pub(super) fn calibrate(
+    audio: Option<&Path>,
+    model: &Checkpoint,
+    jobs: &mut [Job],
+    console: &mut Console,
+) -> Result<()> {
     let Some(audio) = audio else { return Ok(()) };
     let speech = Speech::find_sound(audio).map_err(|error| Error::Speech(error.into()))?;
     speech.notes().iter().for_each(|note| console.note(note));
@@ -37,7 +42,9 @@ pub(super) fn compile(
             let Some(folder) = dump else { return Ok(()) };
             let count = counts.entry(step.module.name().to_owned()).and_modify(|count| *count += 1).or_insert(0);
             let path = folder.join(format!("{target}.{}.{count:02}-{}.ir", step.module.name(), step.pass));
-            fs::create_dir_all(folder).and_then(|()| fs::write(&path, step.module.to_string())).map_err(Error::write(&path))
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::write(&path, step.module.to_string()))
+                .map_err(Error::write(&path))
         })
     };
     crate::plan_all(model, jobs)?.into_iter().enumerate().map(build).collect()

@@ -28,7 +28,12 @@ pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
     )))
 }
 
-pub(super) fn write(model: &OpenedModel, jobs: &[Job], compiled: &[Compiled], verified: Option<&verdict::Report>) -> Result<String> {
+pub(super) fn write(
+    model: &OpenedModel,
+    jobs: &[Job],
+    compiled: &[Compiled],
+    verified: Option<&verdict::Report>,
+) -> Result<String> {
     let (origin, targets) = (Origin::of(model), || jobs.iter().map(|job| job.target));
     let tags = ["whisper", "audio", "automatic-speech-recognition"]
         .into_iter()
@@ -77,7 +82,8 @@ pub(super) fn write(model: &OpenedModel, jobs: &[Job], compiled: &[Compiled], ve
 fn measured(accuracy: &Accuracy, is_against_another: bool) -> String {
     let Accuracy { clips, seconds, words, .. } = accuracy;
     let reference = if is_against_another { "another checkpoint" } else { "the f32 model" };
-    let figures: String = figures::lines(accuracy).iter().map(|(label, line)| format!("| {label} | {line} |\n")).collect();
+    let figures: String =
+        figures::lines(accuracy).iter().map(|(label, line)| format!("| {label} | {line} |\n")).collect();
     format!(
         "\nMeasured by `wgc verify` against {reference}, in wgc's interpreter and on no device. The speech has {clips} clips, \
          {seconds:.0} s and {words} words, and wgc did not calibrate on it. Any brackets hold a 95% interval.\n\n\

@@ -79,15 +79,26 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     }
     write(&delivery, &folder, console)?;
     if !arguments.model_card && output::is_unchanged(&folder, CARD) {
-        console.warn(&format!("{} describes earlier files. Add --model-card to write it again", folder.join(CARD).display()));
+        console.warn(&format!(
+            "{} describes earlier files. Add --model-card to write it again",
+            folder.join(CARD).display()
+        ));
     }
 
     let path = |name: &str| folder.join(name).to_string_lossy().into();
     let written = compiled.iter().enumerate().map(|(index, compiled)| {
-        let files = output::entries(compiled.files()).into_iter().map(|entry| WrittenFile { path: path(entry.name), bytes: entry.bytes });
+        let files = output::entries(compiled.files())
+            .into_iter()
+            .map(|entry| WrittenFile { path: path(entry.name), bytes: entry.bytes });
         let verification = verified.as_ref().map(|report| &report.targets[index].verification);
         let (accuracy, checks) = verification.map(|each| (each.accuracy.as_ref(), &each.checks[..])).unzip();
-        Written { summary: Summary::of(compiled), files: files.collect(), usage: compiled.usage(), accuracy: accuracy.flatten(), checks }
+        Written {
+            summary: Summary::of(compiled),
+            files: files.collect(),
+            usage: compiled.usage(),
+            accuracy: accuracy.flatten(),
+            checks,
+        }
     });
     let report = Report {
         identity: &model.identity,

@@ -48,7 +48,8 @@ pub(super) fn new(plugins: &Plugins) -> clap::Command {
 
 /// Adds to an option's help which targets can use it.
 fn with_owners(argument: Arg, name: &str, plugins: &Plugins) -> Arg {
-    let (help, owners) = (argument.get_help().cloned().unwrap_or_default(), plugins.names_with(|target| can_use(target, name)));
+    let (help, owners) =
+        (argument.get_help().cloned().unwrap_or_default(), plugins.names_with(|target| can_use(target, name)));
     argument.help(format!("{help} [for {}]", owners.join(", ")))
 }
 

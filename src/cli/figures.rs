@@ -48,7 +48,10 @@ pub(super) fn lines(accuracy: &Accuracy) -> Vec<(&'static str, String)> {
         lines.push(("word errors", format!("{wer:.1}%, and the reference has {reference:.1}%: {change}")));
     }
     let characters = accuracy.cer.zip(accuracy.reference_cer);
-    lines.extend(characters.map(|(cer, reference)| ("character errors", format!("{cer:.1}%, and the reference has {reference:.1}%"))));
+    lines.extend(
+        characters
+            .map(|(cer, reference)| ("character errors", format!("{cer:.1}%, and the reference has {reference:.1}%"))),
+    );
     lines.push(("derailed", format!("{} of {} windows", accuracy.derailed, accuracy.windows)));
     lines.extend(unit_note(accuracy).map(|note| ("counting", note)));
     if changed_languages > 0 {

@@ -101,7 +101,8 @@ pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
     build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
     let (mut steps, dump): (Vec<_>, _) =
         (jobs.iter().map(|_| Vec::new()).collect(), arguments.output.dump_ir.as_deref());
-    let compiled = build::compile(&model.checkpoint, &jobs, dump, console, |job, step| steps[job].push(after_pass(step)))?;
+    let compiled =
+        build::compile(&model.checkpoint, &jobs, dump, console, |job, step| steps[job].push(after_pass(step)))?;
     if !arguments.ir && !arguments.dot {
         let pipelines = compiled.iter().zip(steps).map(|(compiled, steps)| {
             let files =

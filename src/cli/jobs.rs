@@ -13,7 +13,9 @@ pub(super) fn select<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> O
     for (mut job, modes) in select_with_modes(arguments, plugins)? {
         if let [first, second, ..] = modes[..] {
             let format = job.target.format();
-            return Err(Failure::Usage(format!("{format} knows both {first} and {second}. Give --quantize one of them")));
+            return Err(Failure::Usage(format!(
+                "{format} knows both {first} and {second}. Give --quantize one of them"
+            )));
         }
         job.settings.quantization = modes.first().map(|&mode| mode.into());
         asked.push(job);
@@ -60,7 +62,8 @@ pub(super) fn select_with_modes<'t>(
             Vec::from_iter(chosen.iter().map(|&target| label(target))).join(" and ")
         )));
     }
-    if let Some(option) = settings.given_options().find(|option| !chosen.iter().any(|&target| can_use(target, option))) {
+    if let Some(option) = settings.given_options().find(|option| !chosen.iter().any(|&target| can_use(target, option)))
+    {
         return Err(unusable(option, &chosen, plugins));
     }
     let job = |target: &'t dyn Target| {

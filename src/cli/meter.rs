@@ -51,7 +51,11 @@ impl Progress for Meter {
         let (done, all, now) = (bar.position(), bar.length().unwrap_or(0).max(bar.position()), bar.elapsed().as_secs());
         bar.set_length(all);
         let postpone = |due| (done > 1 && now >= due).then_some(now + PERIOD);
-        if self.next_line.as_ref().is_some_and(|due| due.fetch_update(Ordering::Relaxed, Ordering::Relaxed, postpone).is_ok()) {
+        if self
+            .next_line
+            .as_ref()
+            .is_some_and(|due| due.fetch_update(Ordering::Relaxed, Ordering::Relaxed, postpone).is_ok())
+        {
             let left = HumanDuration(bar.elapsed().mul_f64((all - done) as f64 / done as f64));
             _ = writeln!(io::stderr(), "{}: {}%, about {left} left", bar.message(), 100 * done / all);
         }

@@ -11,7 +11,8 @@ use super::verdict::CAVEAT;
 use super::{console, figures};
 use crate::evaluate::{self, Accuracy, Check};
 
-pub(super) const HEADINGS: [&str; 8] = ["mode", "size", "KL", "changed words", "word errors", "rise", "derailed", "estimate"];
+pub(super) const HEADINGS: [&str; 8] =
+    ["mode", "size", "KL", "changed words", "word errors", "rise", "derailed", "estimate"];
 /// Rows are printed one by one, so the columns cannot be fitted to them.
 const WIDTHS: [usize; 8] = [13, 9, 7, 21, 11, 20, 8, 8];
 
@@ -98,8 +99,13 @@ impl Ranking<'_> {
     /// What a reader needs to weigh the table.
     pub fn notes(&self) -> Vec<String> {
         let accuracy = &self.rows[0].accuracy;
-        let mut notes = Vec::from_iter(accuracy.reference_wer.map(|wer| format!("The reference has {wer:.1}% word errors.")));
-        notes.push(format!("The estimate is the likeliest {}, from the KL and the {} words together.", self.measure(), accuracy.words));
+        let mut notes =
+            Vec::from_iter(accuracy.reference_wer.map(|wer| format!("The reference has {wer:.1}% word errors.")));
+        notes.push(format!(
+            "The estimate is the likeliest {}, from the KL and the {} words together.",
+            self.measure(),
+            accuracy.words
+        ));
         notes.push(match accuracy.clips {
             1 => "One clip says little: give a folder of your own speech with --audio.".into(),
             _ => "In brackets is where each figure would lie, 19 times in 20, for other clips like these.".into(),

@@ -48,7 +48,8 @@ impl SpeechInputs {
         let other = arguments.against.clone().map(|typed| model::open(&ModelArguments::of(typed), plugins, console));
         let (against, other) = other.transpose()?.map(|other| (other.identity.model, other.checkpoint)).unzip();
         let mut options = VerifyOptions::default();
-        (options.against, options.max_kl, options.max_wer_increase) = (other, arguments.max_kl, arguments.max_wer_increase);
+        (options.against, options.max_kl, options.max_wer_increase) =
+            (other, arguments.max_kl, arguments.max_wer_increase);
         Ok(Self { speech, options, path, against })
     }
 

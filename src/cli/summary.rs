@@ -40,7 +40,11 @@ impl Summary {
             consumer: request.consumer.clone(),
             precision: recipe.precision.to_string(),
             quantization: recipe.mode.map(|mode| mode.name.into()),
-            calibration: calibration.map(|found| Calibrated { clips: found.clips, seconds: found.seconds, digest: found.digest.clone() }),
+            calibration: calibration.map(|found| Calibrated {
+                clips: found.clips,
+                seconds: found.seconds,
+                digest: found.digest.clone(),
+            }),
             fold_layer_norm: recipe.fold_layer_norm,
             optimize_ane: recipe.optimize_ane,
             audio_ctx: request.model.dimensions().encoder.positions,

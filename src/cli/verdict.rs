@@ -40,7 +40,12 @@ pub(super) struct Checked {
 }
 
 impl<'a> Report<'a> {
-    pub fn measure(identity: &'a Identity, compiled: &[Compiled], inputs: &SpeechInputs, console: &mut Console) -> Result<Self> {
+    pub fn measure(
+        identity: &'a Identity,
+        compiled: &[Compiled],
+        inputs: &SpeechInputs,
+        console: &mut Console,
+    ) -> Result<Self> {
         interrupt::defer()?;
         let verdict = evaluate::verify(compiled, &inputs.speech, &inputs.options, &Meter::new(console.quiet))?;
         verdict.warnings.iter().for_each(|warning| console.warn(warning));
@@ -53,7 +58,8 @@ impl<'a> Report<'a> {
 }
 
 fn sentence(checked: &[Checked]) -> String {
-    if let Some((target, fault)) = checked.iter().find_map(|target| Some((target, target.verification.faults.first()?))) {
+    if let Some((target, fault)) = checked.iter().find_map(|target| Some((target, target.verification.faults.first()?)))
+    {
         return format!("FAIL: {} for {}: {fault}.", target.summary.format, target.summary.consumer);
     }
     let accuracies = checked.iter().filter_map(|target| target.verification.accuracy.as_ref());
@@ -65,11 +71,17 @@ fn sentence(checked: &[Checked]) -> String {
     let change = match (worst.wer.zip(worst.reference_wer), words < FEW_WORDS) {
         _ if changed_words == 0.0 => "no word changes".into(),
         (Some((wer, reference)), false) => format!("word errors go from {reference:.1}% to {wer:.1}%"),
-        (Some((wer, reference)), true) => format!("word errors go from {} to {} in {words} words", count(reference), count(wer)),
+        (Some((wer, reference)), true) => {
+            format!("word errors go from {} to {} in {words} words", count(reference), count(wer))
+        }
         (None, false) => format!("{changed_words:.1}% of the words change"),
         (None, true) => format!("{} of {words} words change", count(changed_words)),
     };
-    let derails = if derailed > 0 { format!(" {derailed} of {windows} windows derail, which chance allows.") } else { String::new() };
+    let derails = if derailed > 0 {
+        format!(" {derailed} of {windows} windows derail, which chance allows.")
+    } else {
+        String::new()
+    };
     let doubt = if words < FEW_WORDS { " So few words show only a gross fault: give --audio more speech." } else { "" };
     format!("PASS: it is compiled faithfully, its KL is {}, and {change}.{derails}{doubt}", figures::kl(worst.kl))
 }
@@ -111,7 +123,11 @@ impl fmt::Display for Report<'_> {
         for Checked { summary, verification } in &self.targets {
             write!(f, "{summary}, on {}\n{}", self.audio, layer_table(&verification.graphs))?;
             if let Some(only) = verification.transcripts.as_ref().filter(|_| self.audio.clips == 1) {
-                writeln!(f, "  transcripts{}", only.language.as_ref().map_or(String::new(), |code| format!(", in language {code}")))?;
+                writeln!(
+                    f,
+                    "  transcripts{}",
+                    only.language.as_ref().map_or(String::new(), |code| format!(", in language {code}"))
+                )?;
                 write_transcripts(f, only)?;
             }
             if let Some(accuracy) = &verification.accuracy {

@@ -12,7 +12,10 @@ pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
     let mut jobs = jobs::select(&arguments.targets, plugins)?;
     if let Some(folder) = arguments.out_dir.as_ref().filter(|folder| !folder.is_dir()) {
-        return Err(Failure::Input(format!("{}: no such folder. Give --out-dir the one that compile wrote", folder.display())));
+        return Err(Failure::Input(format!(
+            "{}: no such folder. Give --out-dir the one that compile wrote",
+            folder.display()
+        )));
     }
     let model = model::open(&arguments.model, plugins, console)?;
     model.name_outputs(&mut jobs);

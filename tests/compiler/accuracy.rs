@@ -77,7 +77,11 @@ fn against_takes_the_reference_from_another_model() {
             values.fill(0.0);
         }
     });
-    sandbox.fail("verify broken.safetensors -o openvino --against m.safetensors --audio speech -q", 1, &["decoder.layers.0.fc2.weight"]);
+    sandbox.fail(
+        "verify broken.safetensors -o openvino --against m.safetensors --audio speech -q",
+        1,
+        &["decoder.layers.0.fc2.weight"],
+    );
     sandbox.fail("verify whisper-mini.safetensors -o openvino --against m.safetensors", 1, &["different vocabularies"]);
 }
 
@@ -130,9 +134,14 @@ fn compare_recommends_the_smallest_within_the_limit() {
     assert_eq!((&file["path"], &file["bytes"]), (&json!("ggml/ggml-it's<b>-q4_0.bin"), &lax["rows"][2]["bytes"]));
 
     let page = std::fs::read_to_string(sandbox.path("page.html")).unwrap();
-    assert!(page.matches("<circle").count() == 2 * rows.len() && !page.contains("<b>") && !page.contains("NaN"), "{page}");
+    assert!(
+        page.matches("<circle").count() == 2 * rows.len() && !page.contains("<b>") && !page.contains("NaN"),
+        "{page}"
+    );
     let sizes = ["", " --compiled-only"].map(|option| {
-        sandbox.json(&format!("compare m.safetensors -o coreml --quantize int8 --audio speech/a.wav{option}"))["rows"][1]["bytes"].take()
+        sandbox.json(&format!("compare m.safetensors -o coreml --quantize int8 --audio speech/a.wav{option}"))["rows"]
+            [1]["bytes"]
+            .take()
     });
     assert_eq!(sizes[0], sizes[1]);
     sandbox.fail("compare m.safetensors -o ggml,coreml", 2, &["one target"]);

@@ -20,7 +20,12 @@ fn sandbox() -> Sandbox {
 fn each_kind_of_target_gets_closer_at_the_same_size() {
     let sandbox = sandbox();
     sandbox.write("other.wav", beeps(0.7));
-    for target in ["ggml --quantize q4_0", "coreml --quantize palette4", "openvino --quantize int4 --fold-layer-norm True", "onnx --quantize w8a8,int4"] {
+    for target in [
+        "ggml --quantize q4_0",
+        "coreml --quantize palette4",
+        "openvino --quantize int4 --fold-layer-norm True",
+        "onnx --quantize w8a8,int4",
+    ] {
         let [rounded, calibrated] = ["", " --calibrate speech"].map(|option| {
             sandbox
                 .json(&format!("compare m.safetensors -o {target} --audio other.wav --max-wer-increase 1000{option}"))
@@ -69,7 +74,8 @@ fn scant_speech_is_warned_of_and_reused_clips_are_left_out() {
     let scant = sandbox.succeed(&format!("{verify} steady")).stderr;
     assert!(scant.contains("only 0.0 s of speech"), "{scant}");
     sandbox.fail(&format!("{verify} speech -q"), 1, &["calibrated on every clip"]);
-    let partly = sandbox.json("verify m.safetensors -o openvino --quantize int8 --audio speech --calibrate speech/a.flac");
+    let partly =
+        sandbox.json("verify m.safetensors -o openvino --quantize int8 --audio speech --calibrate speech/a.flac");
     assert!(partly["audio"]["clips"] == 1 && partly["warnings"].to_string().contains("1 of the 2 clips"), "{partly}");
     let card = "compile m.safetensors -o ggml --quantize q4_0 --calibrate speech --verify --model-card";
     sandbox.fail(card, 1, &["Nothing was written"]);
@@ -86,5 +92,9 @@ fn what_cannot_be_done_is_refused_before_any_work() {
         &["rows of 128", "fits is q5_0"],
     );
     assert!(!sandbox.path("ggml").exists());
-    sandbox.fail("compile m.safetensors -o ggml --quantize q4_0 --calibrate absent --out-dir clip.wav", 1, &["this is a file"]);
+    sandbox.fail(
+        "compile m.safetensors -o ggml --quantize q4_0 --calibrate absent --out-dir clip.wav",
+        1,
+        &["this is a file"],
+    );
 }

@@ -96,7 +96,8 @@ fn a_window_that_cannot_be_used_is_refused_with_the_reason() {
     let sandbox = Sandbox::new();
     sandbox.fail(
         &format!("compile {MODEL} -o coreml --for whisper.coreml --audio-ctx 25"),
-        2, &["always feeds 30 seconds"],
+        2,
+        &["always feeds 30 seconds"],
     );
     sandbox.fail(&format!("compile {MODEL} -o openvino --for genai --audio-ctx 25"), 1, &["multiple of 50"]);
     sandbox.fail(&format!("compile {MODEL} -o openvino --audio-ctx 51"), 1, &["from 1 to 50"]);

@@ -65,9 +65,7 @@ fn verify_takes_a_language_that_the_model_has() {
     let sandbox = Sandbox::new();
     sandbox.save("m.safetensors", &multilingual(), |_, _| {});
     let pair = &sandbox.json("verify m.safetensors -o openvino --language de")["targets"][0]["transcripts"];
-    assert_eq!(
-        (&pair["language"], &pair["compiled"]), (&"de".into(), &pair["reference"])
-    );
+    assert_eq!((&pair["language"], &pair["compiled"]), (&"de".into(), &pair["reference"]));
     sandbox.fail("verify m.safetensors -o openvino --language xx", 2, &["en zh de"]);
 }
 
@@ -76,7 +74,8 @@ fn verify_catches_files_from_other_weights_options_or_versions() {
     let sandbox = Sandbox::new();
     sandbox.save("other/mini.safetensors", &miniature(1), |_, _| {});
     sandbox.succeed(&format!("compile {MODEL} -o openvino --out-dir out"));
-    let verify = |model: &str, options: &str| format!("verify {model} -o openvino {AUDIO} --out-dir out --quiet{options}");
+    let verify =
+        |model: &str, options: &str| format!("verify {model} -o openvino {AUDIO} --out-dir out --quiet{options}");
     sandbox.succeed(&verify(MODEL, ""));
     sandbox.fail(&verify("other/mini.safetensors", ""), 1, &["ggml-mini-encoder-openvino.bin is not what"]);
     sandbox.fail(&verify(MODEL, " --precision f32"), 1, &["and 1 more are not what"]);
@@ -101,5 +100,5 @@ fn the_report_is_one_page_that_never_replaces_an_input() {
     );
     assert!(page.matches("<svg").count() == 2 && !page.contains("http") && !page.contains("<script"));
     sandbox.fail(&format!("verify {MODEL} -o coreml --report {MODEL}"), 1, &["this is an input"]);
-sandbox.fail(&format!("verify {MODEL} -o coreml --report clip.wav/page.html"), 1, &["is a file"]);
+    sandbox.fail(&format!("verify {MODEL} -o coreml --report clip.wav/page.html"), 1, &["is a file"]);
 }

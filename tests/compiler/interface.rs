@@ -46,7 +46,7 @@ fn inspect_reports_these_fields() {
     has(&report["reachable"][0], "format:text consumer:text refusal:null");
     let target = &report["targets"][0];
     has(target, &format!("{TARGET} steps:list weights:list files:object"));
-has(&target["weights"][0], "name:text scheme:text calibrated:bool reason:text");
+    has(&target["weights"][0], "name:text scheme:text calibrated:bool reason:text");
     let step = target["steps"].as_array().unwrap().iter().find(|step| step["pass"] == "quantize").unwrap();
     has(step, "graph:text pass:text ops:number weight_bytes:number notes:list");
 }
@@ -55,13 +55,18 @@ has(&target["weights"][0], "name:text scheme:text calibrated:bool reason:text");
 fn verify_reports_these_fields() {
     let sandbox = Sandbox::with_whole_model();
     sandbox.json("compile whisper-m.safetensors -o coreml --quantize int8 --out-dir out");
-    let report = sandbox.json("verify whisper-m.safetensors -o coreml --quantize int8 --out-dir out --audio clip.wav --report page.html");
+    let report = sandbox.json(
+        "verify whisper-m.safetensors -o coreml --quantize int8 --out-dir out --audio clip.wav --report page.html",
+    );
     has(&report, &format!("{COMMON} passed:bool verdict:text caveat:text"));
     has(&report["audio"], "path:text clips:number seconds:number against:null");
     let target = &report["targets"][0];
     has(target, &format!("{TARGET} passed:bool checks:list faults:list max_kl:number bound:number graphs:list"));
     has(&target["checks"][0], "name:text question:text figure:number limit:number detail:text passed:bool fault:null");
-    has(&target["accuracy"], "kl:number flips:number changed_words:number wer:null cer:null derailed:number worst_clips:list");
+    has(
+        &target["accuracy"],
+        "kl:number flips:number changed_words:number wer:null cer:null derailed:number worst_clips:list",
+    );
     has(&target["transcripts"], "language:text reference:text compiled:text windows:list steps:number");
     has(&target["files"], "folder:text matching:list differing:list missing:list written_by:null");
     let encoder = &target["graphs"][0];
@@ -80,8 +85,14 @@ fn each_flag_keeps_its_meaning() {
             "whisper-m.safetensors -o coreml",
             json!({"consumer": "whisper.cpp", "precision": "f16", "fold_layer_norm": true, "optimize_ane": true}),
         ),
-        ("whisper-m.safetensors --format openvino", json!({"consumer": "whisper.cpp", "precision": "f16", "fold_layer_norm": false})),
-        ("whisper-m.safetensors -o migraphx", json!({"consumer": "whisper-mgx", "precision": "f32", "quantization": null})),
+        (
+            "whisper-m.safetensors --format openvino",
+            json!({"consumer": "whisper.cpp", "precision": "f16", "fold_layer_norm": false}),
+        ),
+        (
+            "whisper-m.safetensors -o migraphx",
+            json!({"consumer": "whisper-mgx", "precision": "f32", "quantization": null}),
+        ),
         ("whisper-m.safetensors -o onnx", json!({"consumer": "optimum", "precision": "f32", "fold_layer_norm": true})),
         ("whisper-m.safetensors -o ggml --precision F32", json!({"consumer": "whisper.cpp", "precision": "f32"})),
         ("--model whisper-m.safetensors -o onnx --quantize True", json!({"precision": "f16", "quantization": null})),
@@ -90,9 +101,18 @@ fn each_flag_keeps_its_meaning() {
             json!({"precision": "f32", "optimize_ane": false}),
         ),
         ("whisper-m.safetensors -o coreml --fold-layer-norm no --compiled-only", json!({"fold_layer_norm": false})),
-        ("-o openvino --encoder-only whisper-m.safetensors --audio-ctx 50 --for genai", json!({"consumer": "genai", "audio_ctx": 50})),
-        ("whisper-m.safetensors -o openvino,ggml --quantize q5_1,INT4 --encoder-only False", json!({"quantization": "int4"})),
-        ("whisper-m.safetensors -o openvino --optimize-ane False --base x --revision y -q", json!({"optimize_ane": false})),
+        (
+            "-o openvino --encoder-only whisper-m.safetensors --audio-ctx 50 --for genai",
+            json!({"consumer": "genai", "audio_ctx": 50}),
+        ),
+        (
+            "whisper-m.safetensors -o openvino,ggml --quantize q5_1,INT4 --encoder-only False",
+            json!({"quantization": "int4"}),
+        ),
+        (
+            "whisper-m.safetensors -o openvino --optimize-ane False --base x --revision y -q",
+            json!({"optimize_ane": false}),
+        ),
     ] {
         let report = sandbox.json(&format!("inspect {words}"));
         for (key, value) in expected.as_object().unwrap() {
@@ -123,7 +143,8 @@ fn every_listed_mode_and_option_compiles_and_no_other_is_ignored() {
         ("pool-silence", ""),
     ];
     for target in sandbox.json("targets")["targets"].as_array().unwrap() {
-        let list = |key: &str| Vec::from_iter(target[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()));
+        let list =
+            |key: &str| Vec::from_iter(target[key].as_array().unwrap().iter().map(|name| name.as_str().unwrap()));
         let [format, consumer] = ["format", "consumer"].map(|key| target[key].as_str().unwrap());
         let inspect = format!("inspect m.safetensors -o {format} --for {consumer}");
         let files = |more: &str| sandbox.json(&format!("{inspect} {more}"))["targets"][0].take();
@@ -132,7 +153,8 @@ fn every_listed_mode_and_option_compiles_and_no_other_is_ignored() {
         }
         assert!(list("options").iter().all(|listed| options.iter().any(|(name, _)| name == listed)));
         for (index, (name, value)) in options.into_iter().enumerate() {
-            let window = if name == "pool-silence" && ["coreml", "migraphx"].contains(&format) { "--audio-ctx 50" } else { "" };
+            let window =
+                if name == "pool-silence" && ["coreml", "migraphx"].contains(&format) { "--audio-ctx 50" } else { "" };
             match list("options").contains(&name) || index < 3 && !list("unusable_options").contains(&name) {
                 true => _ = files(&format!("--{name} {value} {window}")),
                 false => sandbox.fail(&format!("{inspect} --{name} {value}"), 2, &[&format!("cannot use --{name}")]),

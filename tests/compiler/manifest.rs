@@ -117,6 +117,10 @@ fn version_1_is_read_and_written_and_a_later_one_is_refused() {
     sandbox.succeed(&compile);
 
     let written = manifest(&sandbox, "out");
-    let (outputs, size) = (written["outputs"].as_array().unwrap(), sandbox.path("out/ggml-m.bin").metadata().unwrap().len());
-    assert_eq!((&written["version"], outputs.len(), &outputs[0]["files"]["ggml-m.bin"]["bytes"]), (&json!(1), 1, &json!(size)));
+    let (outputs, size) =
+        (written["outputs"].as_array().unwrap(), sandbox.path("out/ggml-m.bin").metadata().unwrap().len());
+    assert_eq!(
+        (&written["version"], outputs.len(), &outputs[0]["files"]["ggml-m.bin"]["bytes"]),
+        (&json!(1), 1, &json!(size))
+    );
 }

@@ -168,9 +168,7 @@ fn the_next_run_finishes_or_clears_what_a_killed_one_left() {
     let sandbox = Sandbox::new();
     let moving = [("old/a.xml", "old"), ("new/a.xml", "new"), ("new/a.bin", "new"), ("../a.bin", "old")];
     moving.iter().for_each(|(name, text)| sandbox.write(&format!("moving/.wgc-work/{name}"), text));
-    [".wgc-lock", ".wgc-work/partial/a.xml"]
-        .iter()
-        .for_each(|name| sandbox.write(&format!("writing/{name}"), ""));
+    [".wgc-lock", ".wgc-work/partial/a.xml"].iter().for_each(|name| sandbox.write(&format!("writing/{name}"), ""));
 
     let written = ["ggml-mini-encoder-openvino.bin", "ggml-mini-encoder-openvino.xml"];
     for (folder, recovered) in [("moving", &["a.bin", "a.xml"][..]), ("writing", &[])] {

@@ -4,9 +4,9 @@
 
 pub use wgc_driver::output::{Delivery, FolderComparison};
 pub use wgc_driver::{
-    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, Job, PassStep, Plan, Planned,
-    Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption, WeightPlan, Window,
-    assemble, compile, open, open_adapter, plan_all, suite,
+    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, Job,
+    PassStep, Plan, Planned, Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal, Signature,
+    Target, TargetOption, WeightPlan, Window, assemble, compile, open, open_adapter, plan_all, suite,
 };
 pub use wgc_frontends::Error as InputError;
 pub use wgc_quantize::{Mode, Storage, Tolerance};
@@ -17,8 +17,8 @@ pub mod ir {
     pub use wgc_interpreter::{Interpreter, Tensor};
     pub use wgc_ir::{
         Attention, Binary, Builder, Cache, CachePart, Call, Constant, DType, Dim, Encoding, Error, Layout, Leaf,
-        LeafError, Mask, Module, Node, Op, Port, Reduction, Result, Rewriter, Role, Tap, TensorType, Unary,
-        Uses, Value, WeightFault, shape,
+        LeafError, Mask, Module, Node, Op, Port, Reduction, Result, Rewriter, Role, Tap, TensorType, Unary, Uses,
+        Value, WeightFault, shape,
     };
     pub use wgc_quantize::{Compressed, Scheme, parse};
 }
@@ -38,6 +38,7 @@ pub mod whisper {
     pub use wgc_whisper::mel::{FRAMES_PER_POSITION, FULL_WINDOW, POSITIONS_PER_SECOND, silence_beside, spectrogram};
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
     pub use wgc_whisper::{
-        AttentionKind, Decoded, Decoding, Dimensions, Error, Half, Part, Prompt, Provenance, Stack, Task, WeightId, sinusoids,
+        AttentionKind, Decoded, Decoding, Dimensions, Error, Half, Part, Prompt, Provenance, Stack, Task, WeightId,
+        sinusoids,
     };
 }

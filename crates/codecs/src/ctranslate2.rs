@@ -139,9 +139,7 @@ pub fn variables(encoder_layers: usize, decoder_layers: usize) -> Vec<(String, V
     ];
     let outer = ["encoder/conv1", "encoder/conv2", "encoder/layer_norm", "decoder/layer_norm"];
     let mut layers: Vec<_> = outer.map(|layer| (layer.to_owned(), vec![layer.replace('/', ".")])).into();
-    for (half, count, block) in
-        [("encoder", encoder_layers, &BLOCK[..6]), ("decoder", decoder_layers, &BLOCK)]
-    {
+    for (half, count, block) in [("encoder", encoder_layers, &BLOCK[..6]), ("decoder", decoder_layers, &BLOCK)] {
         for (index, (layer, parts)) in (0..count).flat_map(|index| block.iter().map(move |layer| (index, layer))) {
             let parts = parts.iter().map(|part| format!("{half}.layers.{index}.{part}"));
             layers.push((format!("{half}/layer_{index}/{layer}"), parts.collect()));

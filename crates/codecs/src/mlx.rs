@@ -3,9 +3,9 @@
 //! Convolutions have their channels last. A quantized matrix is the three tensors of [`QUANTIZED_PARTS`], and its codes
 //! are packed into 32-bit words from the low bit.
 
+pub use safetensors::Dtype;
 use safetensors::SafeTensorError;
 use safetensors::tensor::{Metadata, TensorInfo};
-pub use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use crate::openai;
@@ -26,7 +26,9 @@ pub fn name(name: &str) -> String {
 
 /// Hugging Face's name for a weight, given that, OpenAI's or MLX's.
 pub fn huggingface_name(name: &str) -> String {
-    openai::huggingface_name(&SPELLINGS.iter().fold(name.into(), |name: String, (openai, mlx)| name.replace(mlx, openai)))
+    openai::huggingface_name(
+        &SPELLINGS.iter().fold(name.into(), |name: String, (openai, mlx)| name.replace(mlx, openai)),
+    )
 }
 
 /// `config.json`. mlx-whisper fails on any other key.

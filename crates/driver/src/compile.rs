@@ -53,7 +53,8 @@ impl Planned {
         }
         if plan.recipe.contract.form == Form::Graphs {
             let graphs = plan.groups.iter().filter(|group| group.follows_recipe).flat_map(|group| &group.graphs);
-            let scopes: HashSet<&str> = graphs.flat_map(|graph| graph.module.nodes()).map(|node| &*node.scope).collect();
+            let scopes: HashSet<&str> =
+                graphs.flat_map(|graph| graph.module.nodes()).map(|node| &*node.scope).collect();
             let is_applied = plan.recipe.has_graph_scheme();
             plan.recipe.weights.retain(|id| is_applied && scopes.contains(&*id.scope()));
         }
@@ -70,7 +71,8 @@ impl Planned {
         let (mut files, mut emitted, mut file_groups) = (Files::default(), Vec::new(), Vec::new());
         for group in &plan.groups {
             let rewritten = |graph: &Graph| Ok(Unit::new(&graph.stem, rewrite(graph, &*group.emitter, observe)?));
-            let (units, earlier) = (group.graphs.iter().map(rewritten).collect::<Result<Vec<_>>>()?, files.iter().count());
+            let (units, earlier) =
+                (group.graphs.iter().map(rewritten).collect::<Result<Vec<_>>>()?, files.iter().count());
             group.emitter.emit(&units, &metadata, &mut files)?;
             file_groups.push(files.iter().skip(earlier).map(|(name, _)| name.into()).collect());
             let graphs = group.graphs.iter().cloned();
@@ -82,7 +84,11 @@ impl Planned {
 }
 
 /// Runs a graph's passes, then lowers it to what the emitter takes. Each result is verified as it is built.
-pub(crate) fn rewrite(graph: &Graph, emitter: &dyn Emitter, observe: &mut dyn FnMut(&PassStep) -> Result<()>) -> Result<Module> {
+pub(crate) fn rewrite(
+    graph: &Graph,
+    emitter: &dyn Emitter,
+    observe: &mut dyn FnMut(&PassStep) -> Result<()>,
+) -> Result<Module> {
     let lower = Lower(|module: &Module, node: &Node| emitter.takes(module, node));
     let mut module = graph.module.clone();
     observe(&PassStep { graph, pass: "build", module: &module, notes: &[] })?;
@@ -154,7 +160,9 @@ impl Compiled {
     /// The size of what an app needs: one copy of each model, and the side files.
     pub fn shipped_bytes(&self) -> u64 {
         // Where two bundles have the same weights, the first is the source form of the second.
-        let source = |(_, file): (_, &File)| if let File::SameAs(first) = file { Some(self.files.entry_of(first).to_owned()) } else { None };
+        let source = |(_, file): (_, &File)| {
+            if let File::SameAs(first) = file { Some(self.files.entry_of(first).to_owned()) } else { None }
+        };
         let copies: HashSet<String> = self.files.iter().filter_map(source).collect();
         let entries = crate::output::entries(&self.files);
         entries.iter().filter(|entry| !copies.contains(entry.name)).map(|entry| entry.bytes).sum()

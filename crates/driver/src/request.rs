@@ -36,9 +36,12 @@ impl Request {
         check_names(target, settings)?;
         let full = source.dimensions().encoder.positions;
         let positions = settings.audio_ctx.unwrap_or(full);
-        let shorten = if settings.pool_silence { Checkpoint::with_padded_window } else { Checkpoint::with_audio_positions };
+        let shorten =
+            if settings.pool_silence { Checkpoint::with_padded_window } else { Checkpoint::with_audio_positions };
         let model = shorten(&prompted(source, settings)?, positions).ok_or_else(|| {
-            Error::Refused(format!("--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"))
+            Error::Refused(format!(
+                "--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"
+            ))
         })?;
         let adjusted = settings.calibration.as_ref().map_or(Ok(model.clone()), |found| found.adjust(source, &model))?;
         let (format, consumer) = (target.format().into(), target.consumer().into());
@@ -53,7 +56,11 @@ impl Request {
         Ok(Settings {
             encoder_only: self.settings.encoder_only || sizes.decoder.is_none(),
             audio_ctx: self.settings.audio_ctx.filter(|&positions| positions < sizes.encoder.positions),
-            context: Some(Context { model: self.adjusted.clone(), contract: target.contract(), mode: mode.transpose()? }),
+            context: Some(Context {
+                model: self.adjusted.clone(),
+                contract: target.contract(),
+                mode: mode.transpose()?,
+            }),
             ..self.settings.clone()
         })
     }

@@ -149,7 +149,10 @@ impl Plan {
 
     /// Adds only the side files of these names, and the warnings about all of them.
     pub fn add_some_side_files(&mut self, side_files: &SideFiles, names: &[&str]) {
-        side_files.files().filter(|(name, _)| names.contains(name)).for_each(|(name, bytes)| self.files.add(name, bytes.to_vec()));
+        side_files
+            .files()
+            .filter(|(name, _)| names.contains(name))
+            .for_each(|(name, bytes)| self.files.add(name, bytes.to_vec()));
         self.warnings.extend_from_slice(side_files.warnings());
     }
 

@@ -76,11 +76,17 @@ fn in_graph(model: &Checkpoint, id: WeightId, usual: Scheme) -> Storage {
         }
         Part::Positions | Part::Conv1 => (float, INHERITED),
         Part::Conv2 => (int8, "every layer inherits its error"),
-        Part::Value(_) | Part::AttentionOutput(_) if is_first_layer => (float, "the most sensitive matrices of Whisper"),
+        Part::Value(_) | Part::AttentionOutput(_) if is_first_layer => {
+            (float, "the most sensitive matrices of Whisper")
+        }
         Part::Query(_) | Part::Key(_) if is_first_layer && usual == Scheme::Int8 => (float, FIRST_ATTENTION),
         Part::Query(_) | Part::Key(_) if is_first_layer && is_four_bit => (int8, FIRST_ATTENTION),
-        Part::TokenEmbedding | Part::Logits if usual != Scheme::Signed8 => (int8, "the vocabulary is also read as a table"),
-        Part::Value(_) | Part::AttentionOutput(_) if is_four_bit => (int8, "values and outputs are the next most sensitive"),
+        Part::TokenEmbedding | Part::Logits if usual != Scheme::Signed8 => {
+            (int8, "the vocabulary is also read as a table")
+        }
+        Part::Value(_) | Part::AttentionOutput(_) if is_four_bit => {
+            (int8, "values and outputs are the next most sensitive")
+        }
         _ if !model[id].row_len().is_multiple_of(usual.block_len()) => (int8, "its rows do not divide into groups"),
         _ => (Some(usual), USUAL),
     };
@@ -99,8 +105,10 @@ fn in_weights_file(model: &Checkpoint, id: WeightId, usual: Scheme, quantizes_co
 
 /// The part of a half's weights that is its position table. Of the encoder's, only the window's rows are stored.
 fn share_of_positions(model: &Checkpoint, table: WeightId) -> f64 {
-    let rows = if table.half == Half::Encoder { model.dimensions().encoder.positions } else { model[table].row_count() };
+    let rows =
+        if table.half == Half::Encoder { model.dimensions().encoder.positions } else { model[table].row_count() };
     let others = model.weights_by_id().filter(|(id, _)| id.half == table.half && *id != table);
-    let (own, others) = (rows * model[table].row_len(), others.map(|(_, weight)| weight.element_count()).sum::<usize>());
+    let (own, others) =
+        (rows * model[table].row_len(), others.map(|(_, weight)| weight.element_count()).sum::<usize>());
     own as f64 / (own + others) as f64
 }

@@ -126,18 +126,25 @@ pub(crate) struct ClipErrors {
 
 impl ClipErrors {
     /// `own` is the vocabulary that the consumer will spell the model's choices with.
-    pub(crate) fn count(reference: &Reference, clip: usize, score: &ClipScore, own: Option<&Vocabulary>) -> Option<Self> {
+    pub(crate) fn count(
+        reference: &Reference,
+        clip: usize,
+        score: &ClipScore,
+        own: Option<&Vocabulary>,
+    ) -> Option<Self> {
         let (config, expected) = (&reference.config, &reference.clips[clip]);
         let (vocabulary, given) = (config.vocabulary()?, &config.clips[clip]);
         let (special, own) = (vocabulary.special(), own.unwrap_or(vocabulary));
-        let language = special.languages.iter().find(|(_, id)| Some(*id) == expected.language).map(|(code, _)| code.clone());
+        let language =
+            special.languages.iter().find(|(_, id)| Some(*id) == expected.language).map(|(code, _)| code.clone());
         let is_english = !special.multilingual || config.model.prompt().task == Task::Translate;
         let written_language = if is_english { Some("en") } else { language.as_deref() };
         let units = |text: &str| reference.normalizer.units(text, written_language);
         // The built-in clip is English, whatever the model is told to write.
         let text = given.text().filter(|_| given.path().is_some() || written_language == Some("en"));
 
-        let (mut windows, mut whole, mut reference_words, mut end) = (Vec::new(), <[String; 3]>::default(), Vec::new(), 0.0);
+        let (mut windows, mut whole, mut reference_words, mut end) =
+            (Vec::new(), <[String; 3]>::default(), Vec::new(), 0.0);
         for (window, choices) in expected.windows.iter().zip(&score.choices) {
             let wanted = &window.text.as_ref()?.choices;
             let (theirs, ours) = (vocabulary.decode(wanted), own.decode(choices));
@@ -152,7 +159,13 @@ impl ClipErrors {
             }
             let start = end;
             end += window.samples as f64 / SAMPLE_RATE as f64;
-            windows.push(WindowTranscripts { start, end, reference: theirs.trim().into(), compiled: ours.trim().into(), derailed });
+            windows.push(WindowTranscripts {
+                start,
+                end,
+                reference: theirs.trim().into(),
+                compiled: ours.trim().into(),
+                derailed,
+            });
         }
         let (written, spoken) = (whole.each_ref().map(|text| units(text)), text.map(units));
         let against = |wanted, count: fn(&_, &_) -> Errors| written.each_ref().map(|got| count(wanted, got));
@@ -201,7 +214,8 @@ impl Accuracy {
             [0, 1, 2].map(|side| counted.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
         };
         let rises = |of: fn(&ClipErrors) -> Option<[Errors; 3]>| {
-            let rise = |[before, after, _]: [Errors; 3]| (after.errors as f64 - before.errors as f64, before.total as f64);
+            let rise =
+                |[before, after, _]: [Errors; 3]| (after.errors as f64 - before.errors as f64, before.total as f64);
             interval(&Vec::from_iter(counted.iter().filter_map(of).map(rise)))
         };
         let (changed, words) = (totals(|clip| Some(clip.changed)), totals(|clip| clip.words));

@@ -80,8 +80,13 @@ pub fn compare<'c>(
     progress: &dyn Progress,
     on_row: &mut dyn FnMut(&Row),
 ) -> Result<Comparison<'c>> {
-    let no_words = || Error::Refused("there are no words to compare without a decoder and its tokens. Give the whole model, or --against".into());
-    let reference = Reference::new(compiled, speech, &VerifyOptions { max_wer_increase: None, ..options.clone() }, progress)?;
+    let no_words = || {
+        Error::Refused(
+            "there are no words to compare without a decoder and its tokens. Give the whole model, or --against".into(),
+        )
+    };
+    let reference =
+        Reference::new(compiled, speech, &VerifyOptions { max_wer_increase: None, ..options.clone() }, progress)?;
     let mut by_size: Vec<&Compiled> = compiled.iter().collect();
     by_size.sort_by_key(|each| Reverse(each.shipped_bytes()));
     let (mut rows, mut warnings) = (Vec::new(), reference.warnings.clone());
@@ -96,8 +101,10 @@ pub fn compare<'c>(
         let estimated_rise = estimate_rise(&accuracy, usual_kl);
         on_row(rows.push_mut(Row { compiled, verification, accuracy, estimated_rise }));
     }
-    let (is_complete, max_wer_increase) = (rows.len() == compiled.len(), options.max_wer_increase.unwrap_or(DEFAULT_LIMIT));
-    let recommended = if is_complete { recommend(&rows, max_wer_increase) } else { Err("the run was interrupted".into()) };
+    let (is_complete, max_wer_increase) =
+        (rows.len() == compiled.len(), options.max_wer_increase.unwrap_or(DEFAULT_LIMIT));
+    let recommended =
+        if is_complete { recommend(&rows, max_wer_increase) } else { Err("the run was interrupted".into()) };
     Ok(Comparison { speech: reference.speech_used(), rows, is_complete, max_wer_increase, recommended, warnings })
 }
 
@@ -110,7 +117,8 @@ fn estimate_rise(accuracy: &Accuracy, usual_kl: f64) -> f64 {
     // Each changed word adds an error or removes one. They come in runs, which about doubles the variance of their sum.
     let counted_variance = 2.0 * 100.0 * predicted_change.max(accuracy.changed_words) / words;
     let interval_variance = accuracy.wer_increase_interval().map_or(0.0, |[low, high]| ((high - low) / 4.0).powi(2));
-    let (predicted_variance, counted_variance) = ((RULE_SPREAD * predicted).powi(2), counted_variance.max(interval_variance));
+    let (predicted_variance, counted_variance) =
+        ((RULE_SPREAD * predicted).powi(2), counted_variance.max(interval_variance));
     let trust = predicted_variance / (predicted_variance + counted_variance).max(f64::MIN_POSITIVE);
     if kl.is_finite() { predicted + trust * (accuracy.wer_increase() - predicted) } else { kl }
 }
@@ -118,11 +126,14 @@ fn estimate_rise(accuracy: &Accuracy, usual_kl: f64) -> f64 {
 /// The smallest row that is within the limit, as is every row with a lower KL.
 fn recommend(rows: &[Row], limit: f64) -> Result<usize, String> {
     let checks = rows.iter().flat_map(|row| &row.verification.checks);
-    if let Some(fault) = checks.filter(|check| check.question == Question::Evidence).find_map(|check| check.fault.as_ref()) {
+    if let Some(fault) =
+        checks.filter(|check| check.question == Question::Evidence).find_map(|check| check.fault.as_ref())
+    {
         return Err(fault.message.clone());
     }
     let mut by_kl: Vec<usize> = (0..rows.len()).collect();
     by_kl.sort_by(|&a, &b| rows[a].accuracy.kl.total_cmp(&rows[b].accuracy.kl));
-    let within = by_kl.into_iter().take_while(|&row| rows[row].verification.passed && rows[row].estimated_rise <= limit);
+    let within =
+        by_kl.into_iter().take_while(|&row| rows[row].verification.passed && rows[row].estimated_rise <= limit);
     within.max().ok_or_else(|| format!("even the most faithful mode fails, or is over the limit of {limit} points"))
 }

@@ -34,8 +34,19 @@ impl EvalConfig {
     pub(crate) fn plain(model: Checkpoint, clips: Vec<Clip>) -> Self {
         let sizes = model.dimensions();
         let (window, max_tokens) = (sizes.window_samples(), sizes.decoder.map_or(0, |decoder| decoder.positions / 2));
-        let (options, calibration_clips, has_only_calibration_clips, alignment_heads, timed_windows) = Default::default();
-        Self { model, options, clips, calibration_clips, has_only_calibration_clips, alignment_heads, timed_windows, window, max_tokens }
+        let (options, calibration_clips, has_only_calibration_clips, alignment_heads, timed_windows) =
+            Default::default();
+        Self {
+            model,
+            options,
+            clips,
+            calibration_clips,
+            has_only_calibration_clips,
+            alignment_heads,
+            timed_windows,
+            window,
+            max_tokens,
+        }
     }
 
     /// The compiles are of one model, with one prompt.
@@ -49,13 +60,15 @@ impl EvalConfig {
         compiled.iter().try_for_each(|each| check_same_tokens(&each.request.model, &model))?;
 
         let held_out = held_out(compiled, speech.clips())?;
-        let mut config = Self::plain(model, if held_out.is_empty() { speech.clips().to_vec() } else { held_out.clone() });
+        let mut config =
+            Self::plain(model, if held_out.is_empty() { speech.clips().to_vec() } else { held_out.clone() });
         (config.options, config.timed_windows) = (options.clone(), TIMED_WINDOWS);
         config.calibration_clips = speech.clips().len() - held_out.len();
         config.has_only_calibration_clips = held_out.is_empty();
         for sizes in compiled.iter().map(|each| each.request.model.dimensions()) {
             config.window = config.window.min(sizes.window_samples());
-            config.max_tokens = config.max_tokens.min(sizes.decoder.map_or(usize::MAX, |decoder| decoder.positions / 2));
+            config.max_tokens =
+                config.max_tokens.min(sizes.decoder.map_or(usize::MAX, |decoder| decoder.positions / 2));
         }
         let has_same_heads = first.model.dimensions().decoder == config.model.dimensions().decoder;
         if has_same_heads && compiled.iter().any(|each| each.plan.recipe.contract.word_times) {

@@ -62,7 +62,14 @@ fn each_kind_is_told_from_a_text_that_only_differs() {
     const END: usize = 1000;
     let ended = |tokens: &mut dyn Iterator<Item = usize>| Vec::from_iter(tokens.chain([END]));
     let (reference, looping) = (ended(&mut (0..20)), ended(&mut (0..8).cycle().take(60)));
-    let own = [ended(&mut (50..66)), ended(&mut (50..95)), looping.clone(), (0..224).collect(), ended(&mut (0..9)), vec![END]];
+    let own = [
+        ended(&mut (50..66)),
+        ended(&mut (50..95)),
+        looping.clone(),
+        (0..224).collect(),
+        ended(&mut (0..9)),
+        vec![END],
+    ];
     use Derailment::*;
     let kinds = own.map(|own| Derailment::of(&own, &reference, END));
     assert_eq!(kinds, [None, None, Some(Loops), Some(NeverEnds), Some(StopsEarly), Some(Empty)]);

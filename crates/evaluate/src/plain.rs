@@ -66,7 +66,9 @@ fn decode(checkpoint: &Checkpoint, mut signature: Signature, tokens: Value, posi
 
 /// From any number of the decoder's last states to their logits.
 pub(crate) fn head(checkpoint: &Checkpoint) -> Result<Option<Graph>> {
-    let Some(matrix) = checkpoint.dimensions().decoder.map(|_| &checkpoint[checkpoint.output_id()]) else { return Ok(None) };
+    let Some(matrix) = checkpoint.dimensions().decoder.map(|_| &checkpoint[checkpoint.output_id()]) else {
+        return Ok(None);
+    };
     let mut signature = Signature::new("head", checkpoint, 1);
     let states =
         signature.input(STATES, wgc_ir::TensorType::new(DType::F32, shape![Dim::symbol("steps"), matrix.row_len()]));

@@ -6,10 +6,10 @@ use wgc_whisper::Checkpoint;
 
 use crate::runner::decoder::Decoder;
 use crate::runner::feed::{StepInputs, WindowState};
-use crate::runner::pipeline::{Pipeline};
-use crate::score::EncodedWindow;
+use crate::runner::pipeline::Pipeline;
 use crate::runner::stage::{Purpose, Stage};
 use crate::runner::trace::Trace;
+use crate::score::EncodedWindow;
 use crate::{GraphReport, Reference, plain};
 
 /// A text of fewer tokens hardly uses a cache.
@@ -77,11 +77,17 @@ impl Probe {
         })
     }
 
-    fn trace(&self, pipeline: &Pipeline, model: &Checkpoint, rewrite: impl Fn(&Module) -> Result<Module>) -> Result<Trace> {
+    fn trace(
+        &self,
+        pipeline: &Pipeline,
+        model: &Checkpoint,
+        rewrite: impl Fn(&Module) -> Result<Module>,
+    ) -> Result<Trace> {
         let decodes = pipeline.paths.iter().any(|path| pipeline.stages[path.stage].is_shipped());
         let decoder = decodes.then(|| plain::decoder_on(model, &self.text));
         let (mut all, mut audio) = (Trace::default(), self.encoded.state.audio.clone());
-        for (index, graph) in [plain::spectrogram(model), plain::encoder(model)].into_iter().chain(decoder).enumerate() {
+        for (index, graph) in [plain::spectrogram(model), plain::encoder(model)].into_iter().chain(decoder).enumerate()
+        {
             let (graph, mut trace) = (graph?, Trace::default());
             // No recipe applies to the spectrogram.
             let module = if index == 0 { graph.module.clone() } else { rewrite(&graph.module)? };

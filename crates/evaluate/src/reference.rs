@@ -83,7 +83,12 @@ pub fn transcribe(model: &Checkpoint, speech: &Speech, progress: &dyn Progress) 
 impl Reference {
     /// Transcribes all the speech, so that any of these compiles can be [verified](Self::verify).
     /// They are of one model, with one prompt.
-    pub fn new(compiled: &[Compiled], speech: &Speech, options: &VerifyOptions, progress: &dyn Progress) -> Result<Self> {
+    pub fn new(
+        compiled: &[Compiled],
+        speech: &Speech,
+        options: &VerifyOptions,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         Self::with_config(EvalConfig::new(compiled, speech, options)?, compiled.len(), progress)
     }
 
@@ -96,7 +101,9 @@ impl Reference {
         });
         if config.calibration_clips > 0 && !config.has_only_calibration_clips {
             let (used, all) = (config.calibration_clips, config.calibration_clips + config.clips.len());
-            warnings.push(format!("the model was calibrated on {used} of the {all} clips, so those are left out of the figures"));
+            warnings.push(format!(
+                "the model was calibrated on {used} of the {all} clips, so those are left out of the figures"
+            ));
         }
         let spellings = config.model.provenance().side_file("normalizer.json").map(wgc_codecs::huggingface::read_json);
         let spellings = spellings.transpose().map_err(|error| wgc_whisper::Error::SideFile(error.to_string()))?;
@@ -105,9 +112,14 @@ impl Reference {
         // Each compile also takes a step for its layers.
         progress.start((windows + (windows + 1) * compiles) as u64);
         progress.describe("reference");
-        let plain = PipelineConfig { alignment_heads: &config.alignment_heads, ..PipelineConfig::plain(&config.model, windows) };
+        let plain = PipelineConfig {
+            alignment_heads: &config.alignment_heads,
+            ..PipelineConfig::plain(&config.model, windows)
+        };
         let pipeline = config.vocabulary().map(|_| Pipeline::new(plain)).transpose()?;
-        let clips = workers::map(config.clips.len(), |clip| transcribe_clip(&config, clip, pipeline.as_ref(), &spill, progress))?;
+        let clips = workers::map(config.clips.len(), |clip| {
+            transcribe_clip(&config, clip, pipeline.as_ref(), &spill, progress)
+        })?;
         drop(pipeline);
         let head = plain::head(&config.model)?.map(|graph| Stage::new(&graph, &graph.module, Purpose::Plain, true));
         let normalizer = Normalizer::new(spellings.unwrap_or_default());
@@ -141,11 +153,13 @@ fn transcribe_clip(
     progress: &dyn Progress,
 ) -> Result<ReferenceClip> {
     let stride = config.clips.len().div_ceil(config.timed_windows.max(1));
-    let timed_windows = if clip.is_multiple_of(stride) { config.timed_windows / config.clips.len().div_ceil(stride) } else { 0 };
+    let timed_windows =
+        if clip.is_multiple_of(stride) { config.timed_windows / config.clips.len().div_ceil(stride) } else { 0 };
     let mut result = ReferenceClip::default();
     for samples in config.read_windows(clip)? {
         let samples = samples?;
-        let mut window = ReferenceWindow { samples: samples.len(), has_speech: !is_steady(&samples), ..Default::default() };
+        let mut window =
+            ReferenceWindow { samples: samples.len(), has_speech: !is_steady(&samples), ..Default::default() };
         if let Some((pipeline, vocabulary)) = pipeline.zip(config.vocabulary()) {
             let path = pipeline.main.expect("a model with tokens has a decoder");
             let mut decoder = Decoder::new(pipeline, path, pipeline.encode(&samples, &mut [])?);
@@ -178,7 +192,8 @@ impl ReferenceWindow {
             self.timed = Some(write(config, decoder, prompt[..prompt.len() - 1].to_vec(), spill, choose)?);
         }
         let text = write(config, decoder, prompt, spill, |_, logits| greedy::top(logits))?;
-        let no_speech = special.no_speech.and_then(|id| greedy::log_softmax(first.last()).nth(id)).map_or(0.0, f64::exp);
+        let no_speech =
+            special.no_speech.and_then(|id| greedy::log_softmax(first.last()).nth(id)).map_or(0.0, f64::exp);
         self.has_speech &= no_speech <= NO_SPEECH_PROBABILITY || text.choices.len() > FEW_TOKENS;
         if self.has_speech && text.choices.last() == Some(&special.end_of_text) {
             self.token_times = word_times::token_times(&decoder.alignment, text.prompt.len(), self.samples);

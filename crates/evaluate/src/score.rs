@@ -66,8 +66,10 @@ impl ClipScore {
     /// The score of a model that computes just what the reference does.
     pub(crate) fn of_reference(reference: &Reference, clip: usize) -> Self {
         let (expected, rules) = (&reference.clips[clip], reference.config.vocabulary().and_then(TimestampRules::new));
-        let choices: Vec<_> = expected.windows.iter().filter_map(|window| Some(window.text.as_ref()?.choices.clone())).collect();
-        let segments = |window: &ReferenceWindow| Some(rules.as_ref()?.segment_ends(&window.timed.as_ref()?.choices).count());
+        let choices: Vec<_> =
+            expected.windows.iter().filter_map(|window| Some(window.text.as_ref()?.choices.clone())).collect();
+        let segments =
+            |window: &ReferenceWindow| Some(rules.as_ref()?.segment_ends(&window.timed.as_ref()?.choices).count());
         Self {
             divergences: vec![0.0; choices.iter().map(Vec::len).sum()],
             flips: 0,

@@ -102,10 +102,12 @@ pub(crate) fn against_original(model: &Checkpoint, original: &Checkpoint) -> Res
         let bound = scheme.map_or(Bound::Relative(float_error), |scheme| Bound::Rounding(scheme, CALIBRATED));
         original.weight(&id.to_string()).map(|wanted| measure(id, weight, wanted, bound))
     };
-    let errors = Vec::from_iter(model.weights_by_id()).into_par_iter().filter_map(compare).collect::<Result<Vec<_>>>()?;
+    let errors =
+        Vec::from_iter(model.weights_by_id()).into_par_iter().filter_map(compare).collect::<Result<Vec<_>>>()?;
     let (matrices, vectors): (Vec<_>, Vec<_>) = errors.into_iter().partition(|each| model[each.id].shape().len() > 1);
     let (biases, scales): (Vec<_>, Vec<_>) = vectors.into_iter().partition(|each| each.id.is_bias);
-    let is_same = |kind: &Vec<TensorError>| 4 * kind.iter().filter(|each| each.error > each.limit).count() <= kind.len();
+    let is_same =
+        |kind: &Vec<TensorError>| 4 * kind.iter().filter(|each| each.error > each.limit).count() <= kind.len();
     let is_same_model = is_same(&matrices);
     Ok([matrices, biases, scales].into_iter().filter(|kind| is_same_model && is_same(kind)).flatten().collect())
 }

@@ -70,7 +70,8 @@ impl TimestampRules {
             let likelihood = |logits: &[f32]| log_sum(&logits[near.clone()]) - log_sum(logits);
             let own = self.choose(&choices[..step], got).filter(|own| near.contains(own));
             let is_narrow_miss = likelihood(wanted) - likelihood(got) < LOSS_FACTOR.ln();
-            let own = own.or_else(|| top(&got[near.clone()]).map(|index| near.start + index).filter(|_| is_narrow_miss));
+            let own =
+                own.or_else(|| top(&got[near.clone()]).map(|index| near.start + index).filter(|_| is_narrow_miss));
             own.map(|own| own.abs_diff(timestamp) as f64 * SECONDS_PER_TIMESTAMP)
         };
         self.segment_ends(choices).map(shift).collect()

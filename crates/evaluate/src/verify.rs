@@ -85,10 +85,16 @@ impl Verdict {
 }
 
 /// Runs compiles of one model over some speech, as their consumers would, and holds each against the plain model.
-pub fn verify(compiled: &[Compiled], speech: &Speech, options: &VerifyOptions, progress: &dyn Progress) -> Result<Verdict> {
+pub fn verify(
+    compiled: &[Compiled],
+    speech: &Speech,
+    options: &VerifyOptions,
+    progress: &dyn Progress,
+) -> Result<Verdict> {
     let reference = Reference::new(compiled, speech, options, progress)?;
     let targets = compiled.iter().map(|each| reference.verify(each, progress)).collect::<Result<Vec<_>>>()?;
-    let warnings = reference.warnings.iter().chain(targets.iter().flat_map(|target| &target.warnings)).cloned().collect();
+    let warnings =
+        reference.warnings.iter().chain(targets.iter().flat_map(|target| &target.warnings)).cloned().collect();
     Ok(Verdict { speech: reference.speech_used(), targets, warnings })
 }
 
@@ -99,7 +105,12 @@ impl Reference {
     }
 
     /// With `trusts_one_window`, a model that computes one window exactly as the reference does runs on no other.
-    pub(crate) fn measure(&self, compiled: &Compiled, trusts_one_window: bool, progress: &dyn Progress) -> Result<Verification> {
+    pub(crate) fn measure(
+        &self,
+        compiled: &Compiled,
+        trusts_one_window: bool,
+        progress: &dyn Progress,
+    ) -> Result<Verification> {
         let (recipe, options, tolerance) = (&compiled.plan.recipe, &self.config.options, self.tolerance(compiled));
         progress.describe(&recipe.name());
         let stored = StoredModel::of(compiled)?;
@@ -127,13 +138,15 @@ impl Reference {
         };
         let count = |(clip, score)| ClipErrors::count(self, clip, score, shipped.vocabulary().ok());
         let counted: Vec<ClipErrors> = scores.iter().enumerate().filter_map(count).collect();
-        let (graphs, accuracy, mut warnings) = (report(), Accuracy::of(self, &scores, &counted), pipeline.warnings.clone());
+        let (graphs, accuracy, mut warnings) =
+            (report(), Accuracy::of(self, &scores, &counted), pipeline.warnings.clone());
         warnings.extend(too_large_for_f16(&graphs).filter(|_| recipe.contract.arithmetic == Arithmetic::F32));
 
         let mut checks = Vec::from_iter(faithfulness::overflow(&graphs));
         checks.extend(self.check_stored(compiled, stored, original.as_ref())?);
         checks.extend(self.check_layers(compiled, config, pipeline, probe, &graphs)?);
-        let files = options.folder.as_ref().map(|folder| FolderComparison::new(compiled.files(), folder)).transpose()?;
+        let files =
+            options.folder.as_ref().map(|folder| FolderComparison::new(compiled.files(), folder)).transpose()?;
         checks.extend(files.as_ref().map(faithfulness::files));
         progress.step(1)?;
 
@@ -151,13 +164,30 @@ impl Reference {
         checks.extend(evidence::texts(&counted));
         checks.extend(compiled.request.settings.calibration.as_ref().map(|_| evidence::held_out(self)));
 
-        let faults: Vec<String> = checks.iter().filter_map(|check| Some(check.fault.as_ref()?.message.clone())).collect();
+        let faults: Vec<String> =
+            checks.iter().filter_map(|check| Some(check.fault.as_ref()?.message.clone())).collect();
         let (passed, transcripts) = (faults.is_empty(), counted.into_iter().next().map(|first| first.transcripts));
-        Ok(Verification { passed, checks, faults, accuracy, max_kl, bound: tolerance.layers, graphs, transcripts, files, warnings })
+        Ok(Verification {
+            passed,
+            checks,
+            faults,
+            accuracy,
+            max_kl,
+            bound: tolerance.layers,
+            graphs,
+            transcripts,
+            files,
+            warnings,
+        })
     }
 
     /// The checks on what the files hold: weights, mel filters and tokens.
-    fn check_stored(&self, compiled: &Compiled, stored: Option<&Checkpoint>, original: Option<&Checkpoint>) -> Result<Vec<Check>> {
+    fn check_stored(
+        &self,
+        compiled: &Compiled,
+        stored: Option<&Checkpoint>,
+        original: Option<&Checkpoint>,
+    ) -> Result<Vec<Check>> {
         let (options, mut errors) = (&self.config.options, stored::against_source(compiled, stored)?);
         // A limit on KL says that the two models are meant to differ.
         if let Some(original) = original.filter(|_| options.max_kl.is_none()) {
@@ -191,7 +221,8 @@ impl Reference {
         }
         // Rounded activations turn the smallest difference into an error as large as their own, so both sides go without.
         if recipe.rounds_activations() {
-            let exact = |Emitted { graph, module }: &Emitted| Ok(Emitted { graph: graph.clone(), module: unrounded(module)? });
+            let exact =
+                |Emitted { graph, module }: &Emitted| Ok(Emitted { graph: graph.clone(), module: unrounded(module)? });
             let emitted = compiled.emitted.iter().map(exact).collect::<Result<Vec<_>>>()?;
             drop(pipeline);
             pipeline = Pipeline::new(PipelineConfig { emitted: &emitted, windows: 1, ..config })?;
@@ -227,7 +258,8 @@ impl Reference {
 
     /// Whether its errors on one window are those of f32 itself.
     fn is_reproduced_by(&self, compiled: &Compiled, graphs: &[GraphReport]) -> bool {
-        let is_same_function = self.config.options.against.is_none() && !self.is_shorter(compiled) && !compiled.plan.recipe.pool_silence;
+        let is_same_function =
+            self.config.options.against.is_none() && !self.is_shorter(compiled) && !compiled.plan.recipe.pool_silence;
         let errors = Vec::from_iter(graphs.iter().flat_map(|graph| graph.errors(0.0)).map(|(_, error, _)| error));
         is_same_function && !errors.is_empty() && errors.iter().all(|&error| error < Tolerance::F32.layers)
     }
@@ -235,7 +267,12 @@ impl Reference {
     /// The model of `--against` with the compiled one's window, if they have the same layers.
     fn original_of(&self, compiled: &Compiled) -> Option<Checkpoint> {
         let ours = &compiled.request.model;
-        self.config.options.against.as_ref()?.with_window_of(ours).filter(|other| other.dimensions() == ours.dimensions())
+        self.config
+            .options
+            .against
+            .as_ref()?
+            .with_window_of(ours)
+            .filter(|other| other.dimensions() == ours.dimensions())
     }
 
     /// What to do about a model that transcribes worse.
@@ -248,7 +285,9 @@ impl Reference {
             None if recipe.mode.is_some() => "Quantize with more bits, or with --calibrate",
             None if self.config.options.against.is_some() => "The two models do not say the same",
             None if recipe.pool_silence => "Leave --pool-silence out",
-            None if recipe.precision == Precision::F32 => "In f32 that points to a faulty pass, or to weights that are not sound",
+            None if recipe.precision == Precision::F32 => {
+                "In f32 that points to a faulty pass, or to weights that are not sound"
+            }
             None => "Try --precision f32",
         }
         .into()

@@ -1,18 +1,25 @@
 use super::*;
 
 /// Adds twice the audio, which is cached, to each row so far.
-fn listener() -> Module {
+fn cached_sum() -> Module {
     use wgc_ir::{Binary, Builder, Cache, CachePart, DType, Dim, Op, TensorType};
-    let mut builder = Builder::new("listener");
+    let mut builder = Builder::new("cached_sum");
     let [audio, row] = ["audio", "row"].map(|name| builder.input(name, TensorType::new(DType::F32, [1, 1, 2])));
     let at = builder.input("at", TensorType::new(DType::I32, [1]));
     let doubled = builder.binary_scalar(Binary::Mul, audio, 2.0).unwrap();
-    let heard = builder.apply(Op::Cache(Cache::new(0, CachePart::Key, 1, None)), &[doubled]).unwrap();
+    let doubled = builder.apply(Op::Cache(Cache::new(0, CachePart::Key, 1, None)), &[doubled]).unwrap();
     let grown = Some(Dim::symbol("past") + &1.into());
     let rows = builder.apply(Op::Cache(Cache::new(0, CachePart::Key, 1, grown)), &[row, at]).unwrap();
-    let sums = builder.binary(Binary::Add, rows, heard).unwrap();
+    let sums = builder.binary(Binary::Add, rows, doubled).unwrap();
     builder.output("sums", sums);
     builder.finish().unwrap()
+}
+
+/// One that reads each weight when it is used, and one that keeps them.
+fn sessions(module: &Module) -> [Session; 2] {
+    [false, true].map(|keeps_weights| {
+        Session::new(Arc::new(Program::new(module.clone(), &Options { keeps_weights, ..Options::default() }).unwrap()))
+    })
 }
 
 fn inputs(audio: f32, row: f32, at: f32) -> Vec<Tensor> {
@@ -21,9 +28,9 @@ fn inputs(audio: f32, row: f32, at: f32) -> Vec<Tensor> {
 
 #[test]
 fn each_clip_gets_its_own_result() {
-    let module = listener();
-    for mut interpreter in [Interpreter::new(&module), Interpreter::new(&module).keeping_weights()] {
-        let mut run = |inputs: Vec<Tensor>| interpreter.run(&inputs).unwrap()[0].values().to_vec();
+    let module = cached_sum();
+    for mut session in sessions(&module) {
+        let mut run = |inputs: Vec<Tensor>| session.run(inputs, &mut |_, _| {}).unwrap()[0].values().to_vec();
         assert_eq!(run(inputs(10.0, 1.0, 0.0)), [21.0; 2]);
         assert_eq!(run(inputs(10.0, 2.0, 1.0)), [21.0, 21.0, 22.0, 22.0]);
         assert_eq!(run(inputs(50.0, 3.0, 0.0)), [103.0; 2]);
@@ -32,7 +39,7 @@ fn each_clip_gets_its_own_result() {
 
 #[test]
 fn a_clone_goes_its_own_way_and_steady_work_is_done_once() {
-    let mut session = Session::new(Arc::new(Program::new(listener(), &Options::default()).unwrap()));
+    let mut session = Session::new(Arc::new(Program::new(cached_sum(), &Options::default()).unwrap()));
     let mut products = 0;
     let mut count = |node: &Node, _: &[Tensor]| products += usize::from(node.op.name() == "mul");
     session.run(inputs(10.0, 1.0, 0.0), &mut count).unwrap();
@@ -64,8 +71,8 @@ fn thin_products_and_narrow_weights_give_the_plain_sums() {
                 (&x.values()[index / outputs * width..][..width], &weights.values()[index % outputs * width..]);
             x.iter().zip(weights).map(|(x, weight)| x * weight).sum::<f32>() + (index % outputs) as f32
         });
-        for mut interpreter in [Interpreter::new(&module), Interpreter::new(&module).keeping_weights()] {
-            assert!(interpreter.run(std::slice::from_ref(&x)).unwrap()[0].relative_error(&expected) < 1e-6);
+        for mut session in sessions(&module) {
+            assert!(session.run(vec![x.clone()], &mut |_, _| {}).unwrap()[0].relative_error(&expected) < 1e-6);
         }
     }
 }

@@ -34,7 +34,9 @@ impl Lattice {
         let (levels, steps) = match scheme {
             Scheme::Signed8 | Scheme::Divided8 | Scheme::Q8_0 => (Levels { lowest: -127.0, highest: 127.0 }, None),
             Scheme::Int4(_) | Scheme::Q5_0 | Scheme::Q4_0 => (signed(bits), None),
-            Scheme::Int8 | Scheme::Palette(_) | Scheme::Offset(..) | Scheme::Q5_1 | Scheme::Q4_1 => (unsigned(bits), None),
+            Scheme::Int8 | Scheme::Palette(_) | Scheme::Offset(..) | Scheme::Q5_1 | Scheme::Q4_1 => {
+                (unsigned(bits), None)
+            }
             Scheme::Q6K => (signed(bits), Some(signed(8))),
             Scheme::Q5K | Scheme::Q4K => (unsigned(bits), Some(unsigned(6))),
             Scheme::Q3K => (signed(bits), Some(signed(6))),

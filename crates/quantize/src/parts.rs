@@ -30,7 +30,12 @@ impl Compressed {
         Self::with_hints(weight, scheme, None, None)
     }
 
-    pub(crate) fn with_hints(weight: &Constant, scheme: Scheme, norm: Option<&Constant>, codes: Option<Codes>) -> Result<Self> {
+    pub(crate) fn with_hints(
+        weight: &Constant,
+        scheme: Scheme,
+        norm: Option<&Constant>,
+        codes: Option<Codes>,
+    ) -> Result<Self> {
         let is_known = match scheme {
             Scheme::Int4(group) | Scheme::Offset(4 | 8, group) => group > 0 && group % LANES == 0,
             Scheme::Palette(bits) => bits == 4 || bits == 6,
@@ -47,8 +52,8 @@ impl Compressed {
 
     fn part(&self, part: Part, dtype: DType, shape: &[usize]) -> Constant {
         // Parts are equal if their sources are, and calibration may give equal weights different codes.
-let source = self.0.chosen.as_ref().map_or(&self.0.weight, |chosen| &chosen.codes);
-source.derive(dtype, shape, PartOf(self.0.clone(), part))
+        let source = self.0.chosen.as_ref().map_or(&self.0.weight, |chosen| &chosen.codes);
+        source.derive(dtype, shape, PartOf(self.0.clone(), part))
     }
 
     fn for_each_group(&self, part: Part) -> Constant {

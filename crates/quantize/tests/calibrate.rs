@@ -40,7 +40,7 @@ fn solve(statistics: &Statistics, scheme: Scheme, matrix_use: MatrixUse) -> (Sto
     let solution = GptqSolver::new(statistics, matrix_use).unwrap().solve(&weight(), scheme).unwrap();
     let (bias, mut storage) = (solution.shortfall.clone(), Storage::new(Some(scheme), ""));
     storage.codes = Some(solution.spill(&Arc::new(Spill::new().unwrap())).unwrap());
-(storage, bias)
+    (storage, bias)
 }
 
 /// The squared error of the product, on inputs that calibration has not seen.

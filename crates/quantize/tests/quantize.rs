@@ -36,7 +36,10 @@ impl Leaf for Counted {
 fn all_parts_of_a_weight_share_one_search_in_any_order() {
     for (scheme, passes) in [(Scheme::Int8, 1), (Scheme::Int4(32), 1), (Scheme::Palette(4), 2)] {
         let reads = Arc::new(AtomicUsize::new(0));
-        let quantized = Compressed::new(&Constant::lazy("file", "w", &[10, 64], Counted(reads.clone())), scheme).unwrap().for_graph().unwrap();
+        let quantized = Compressed::new(&Constant::lazy("file", "w", &[10, 64], Counted(reads.clone())), scheme)
+            .unwrap()
+            .for_graph()
+            .unwrap();
         let parts: Vec<_> = quantized.operands.into_iter().chain(quantized.row_scales).collect();
         let forwards: Vec<_> = parts.iter().map(|part| part.to_vec().unwrap()).collect();
         assert_eq!(reads.load(Ordering::Relaxed), passes * 10, "{scheme}");
@@ -55,8 +58,8 @@ fn the_columns_that_a_norm_makes_large_are_spared() {
     for scheme in [Scheme::Q6K, Scheme::Q4K, Scheme::Q2K, Scheme::Offset(4, 64)] {
         let error = |norm: Option<&Constant>| -> f32 {
             let mut storage = wgc_quantize::Storage::new(Some(scheme), "");
-storage.norm = norm.cloned();
-let stored = storage.compress(&weight).unwrap().unwrap().values().to_vec().unwrap();
+            storage.norm = norm.cloned();
+            let stored = storage.compress(&weight).unwrap().unwrap().values().to_vec().unwrap();
             values.iter().zip(stored).skip(3).step_by(16).map(|(value, back)| (value - back).powi(2)).sum()
         };
         assert!(error(Some(&norm(-10.0, 1.0))) < 0.6 * error(None), "{scheme}");

@@ -4,7 +4,8 @@ use wgc_api::emit::CoreMl;
 use wgc_api::ir::{Constant, DType, Layout, shape};
 use wgc_api::whisper::Decoding;
 use wgc_api::{
-    Checkpoint, Contract, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption, Window,
+    Checkpoint, Contract, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption,
+    Window,
 };
 
 use crate::whisper_cpp;
@@ -55,7 +56,7 @@ impl Target for CoreMlWhisperCpp {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("whisper.cpp");
-contract.static_shapes = true;
+        contract.static_shapes = true;
         contract
     }
 
@@ -102,10 +103,9 @@ impl Target for CoreMlWhisperCoreMl {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("whisper.coreml");
-(contract.window, contract.static_shapes) = (Window::ThirtySeconds, true);
+        (contract.window, contract.static_shapes) = (Window::ThirtySeconds, true);
         contract
     }
-
 
     fn quantizations(&self) -> &[&str] {
         QUANTIZATIONS

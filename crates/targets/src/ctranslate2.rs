@@ -28,7 +28,7 @@ impl Target for CTranslate2FasterWhisper {
 
     fn contract(&self) -> Contract {
         let mut contract = weights_only::contract("faster-whisper", true);
-(contract.window, contract.arithmetic, contract.word_times) = (Window::ThirtySeconds, Arithmetic::F32, true);
+        (contract.window, contract.arithmetic, contract.word_times) = (Window::ThirtySeconds, Arithmetic::F32, true);
         contract
     }
 
@@ -47,7 +47,8 @@ impl Target for CTranslate2FasterWhisper {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let (decoder, recipe) = (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(self.contract(), settings));
+        let (decoder, recipe) =
+            (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(self.contract(), settings));
         let usage = format!(
             "In Python:\n  faster_whisper.WhisperModel({}{}).transcribe(audio{})",
             quoted_folder(settings),
@@ -61,8 +62,12 @@ impl Target for CTranslate2FasterWhisper {
 
         let side_files = SideFiles::new(checkpoint)?;
         // CTranslate2 reads no generation config, but it keeps the prompt for a later compile.
-        plan.add_some_side_files(&side_files, &["generation_config.json", "preprocessor_config.json", "tokenizer.json"]);
-        plan.files.add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
+        plan.add_some_side_files(
+            &side_files,
+            &["generation_config.json", "preprocessor_config.json", "tokenizer.json"],
+        );
+        plan.files
+            .add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
         let generation = side_files.json("generation_config.json");
         let ids = |key: &str| Some(serde_json::from_value(generation[key].clone()).unwrap_or_default());
         let mut config = json!(Config {

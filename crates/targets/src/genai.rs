@@ -3,7 +3,9 @@
 use wgc_api::emit::{BytePairTokenizer, Files, OpenVino};
 use wgc_api::ir::{DType, Dim, Layout, shape};
 use wgc_api::whisper::{Decoding, Prompt, Task, Token, Vocabulary};
-use wgc_api::{Arithmetic, Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption, Window};
+use wgc_api::{
+    Arithmetic, Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption, Window,
+};
 
 use crate::{POOL_SILENCE, openvino, quoted_folder};
 
@@ -21,7 +23,7 @@ impl Target for OpenVinoGenAi {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("OpenVINO GenAI");
-(contract.window, contract.arithmetic, contract.word_times) = (Window::WholeSeconds, Arithmetic::F32, true);
+        (contract.window, contract.arithmetic, contract.word_times) = (Window::WholeSeconds, Arithmetic::F32, true);
         contract
     }
 
@@ -40,7 +42,8 @@ impl Target for OpenVinoGenAi {
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let mut plan = Plan::new(openvino::recipe(self.contract(), settings), &usage(checkpoint.prompt(), settings));
         // With the second, the pipeline takes the decoder for one without state.
-        plan.stale_files = ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
+        plan.stale_files =
+            ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
         // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
         let ports = ["input_features", "last_hidden_state"];
         plan.add(

@@ -27,7 +27,7 @@ impl Target for GgmlWhisperCpp {
 
     fn contract(&self) -> Contract {
         let mut contract = weights_only::contract("whisper.cpp", false);
-(contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
+        (contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
         contract
     }
 
@@ -53,8 +53,10 @@ impl Target for GgmlWhisperCpp {
         let mut plan = Plan::new(recipe, &format!("Run it with whisper.cpp:\n  {command}"));
         plan.files.add(&format!("{stem}.bin"), file);
         // whisper.cpp loads any encoder of the right name, whatever weights it came from.
-        let encoders =
-            [format!("{}-encoder.mlmodelc", whisper_cpp::without_quantization(&stem)), format!("{stem}-encoder-openvino.xml")];
+        let encoders = [
+            format!("{}-encoder.mlmodelc", whisper_cpp::without_quantization(&stem)),
+            format!("{stem}-encoder-openvino.xml"),
+        ];
         plan.stale_files = encoders.iter().map(|name| globset::escape(name)).collect();
         plan.warnings = warnings(checkpoint, &plan.recipe)?;
         plan.model_stem = Some(stem);
@@ -100,7 +102,8 @@ fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
 fn header(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Header> {
     let (dimensions, vocabulary) = (checkpoint.dimensions(), checkpoint.vocabulary()?);
     let sizes = |stack: Stack| {
-        let [positions, width, heads, layers] = [stack.positions, dimensions.width, stack.heads, stack.layers].map(|size| size as u32);
+        let [positions, width, heads, layers] =
+            [stack.positions, dimensions.width, stack.heads, stack.layers].map(|size| size as u32);
         Sizes { positions, width, heads, layers }
     };
     let text_tokens = &vocabulary.tokens()[..vocabulary.special().end_of_text];

@@ -31,7 +31,7 @@ impl Target for MlxWhisper {
 
     fn contract(&self) -> Contract {
         let mut contract = weights_only::contract("mlx-whisper", false);
-(contract.window, contract.word_times) = (Window::ThirtySeconds, true);
+        (contract.window, contract.word_times) = (Window::ThirtySeconds, true);
         contract
     }
 

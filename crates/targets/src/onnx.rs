@@ -20,7 +20,11 @@ pub(crate) fn encoder(checkpoint: &Checkpoint, stem: &str) -> Result<Graph> {
 /// The first call, which fills the caches, or with `has_past` each later one. optimum pairs the caches by their order.
 ///
 /// With `alignment_heads`, it gives the cross-attention of every head, and the consumer picks those.
-pub(crate) fn decoder(checkpoint: &Checkpoint, has_past: bool, alignment_heads: Option<&[(usize, usize)]>) -> Result<Graph> {
+pub(crate) fn decoder(
+    checkpoint: &Checkpoint,
+    has_past: bool,
+    alignment_heads: Option<&[(usize, usize)]>,
+) -> Result<Graph> {
     let [batch, fresh, past] =
         ["batch_size", "decoder_sequence_length", "past_decoder_sequence_length"].map(Dim::symbol);
     let (name, past) = if has_past { ("decoder_with_past", past) } else { ("decoder", 0.into()) };
@@ -42,7 +46,12 @@ pub(crate) fn decoder(checkpoint: &Checkpoint, has_past: bool, alignment_heads: 
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
     for (layer, probabilities) in cross_attentions(&mut signature)?.into_iter().enumerate() {
         let heads = alignment_heads.into_iter().flatten().filter(|pair| pair.0 == layer).map(|pair| pair.1);
-signature.give(&format!("cross_attentions.{layer}"), probabilities, DType::F32, Signal::Alignment(heads.collect()))?;
+        signature.give(
+            &format!("cross_attentions.{layer}"),
+            probabilities,
+            DType::F32,
+            Signal::Alignment(heads.collect()),
+        )?;
     }
 
     let ports = |cache: &Cache| {
@@ -77,4 +86,3 @@ pub(crate) fn cross_attentions(builder: &mut Builder) -> ir::Result<Vec<Value>> 
     };
     attentions.into_iter().map(stack).collect()
 }
-

@@ -1,7 +1,9 @@
 //! OpenVINO for whisper.cpp, which runs only the encoder there.
 
 use wgc_api::emit::OpenVino;
-use wgc_api::{Arithmetic, Checkpoint, Contract, Error, Graph, Plan, Precision, Recipe, Result, Settings, Target, TargetOption};
+use wgc_api::{
+    Arithmetic, Checkpoint, Contract, Error, Graph, Plan, Precision, Recipe, Result, Settings, Target, TargetOption,
+};
 
 use crate::{POOL_SILENCE, whisper_cpp};
 
@@ -31,7 +33,7 @@ impl Target for OpenVinoWhisperCpp {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("whisper.cpp");
-contract.arithmetic = Arithmetic::F32;
+        contract.arithmetic = Arithmetic::F32;
         contract
     }
 
@@ -47,7 +49,9 @@ contract.arithmetic = Arithmetic::F32;
         if settings.pool_silence && settings.audio_ctx.is_some() {
             return Err(Error::Refused(
                 "whisper.cpp gives its encoder 30 seconds at a time, so one that pools all but a fixed part of them \
-                 would lose speech silently. Leave --audio-ctx out, or use --for genai".into()));
+                 would lose speech silently. Leave --audio-ctx out, or use --for genai"
+                    .into(),
+            ));
         }
         let model = whisper_cpp::model_stem(settings);
         let usage = format!(

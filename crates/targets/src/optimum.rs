@@ -20,7 +20,7 @@ impl Target for OnnxOptimum {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("optimum");
-contract.window = Window::WholeSeconds;
+        contract.window = Window::WholeSeconds;
         contract
     }
 

@@ -8,7 +8,10 @@ use wgc_api::emit::Onnx;
 use wgc_api::ir::{self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Op, Value, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Task, Vocabulary, silence_beside};
-use wgc_api::{Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption, Window};
+use wgc_api::{
+    Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Signal, Signature, Target,
+    TargetOption, Window,
+};
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
 use crate::{POOL_SILENCE, onnx, weights_only};
@@ -27,7 +30,7 @@ impl Target for OnnxSherpa {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("sherpa-onnx");
-(contract.needs_decoder, contract.window, contract.word_times) = (true, Window::ThirtySeconds, true);
+        (contract.needs_decoder, contract.window, contract.word_times) = (true, Window::ThirtySeconds, true);
         contract
     }
 
@@ -48,7 +51,8 @@ impl Target for OnnxSherpa {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let (sizes, recipe) = (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(self.contract(), settings));
+        let (sizes, recipe) =
+            (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(self.contract(), settings));
         let (suffix, bytes) = match (recipe.mode, recipe.precision) {
             (Some(_), _) => (".int8", QUANTIZED_BYTES),
             (None, Precision::F16) => (".fp16", 2.0),
@@ -69,8 +73,8 @@ impl Target for OnnxSherpa {
         );
         let mut plan = Plan::new(recipe, &usage);
         let side_files = SideFiles::new(checkpoint)?;
-let heads = side_files.alignment_heads().to_vec();
-plan.warnings.extend_from_slice(side_files.warnings());
+        let heads = side_files.alignment_heads().to_vec();
+        plan.warnings.extend_from_slice(side_files.warnings());
         plan.files.add(&tokens, token_list(checkpoint.vocabulary()?));
 
         let metadata = metadata(checkpoint, &sizes, &heads)?;
@@ -147,7 +151,7 @@ fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, alignment_heads: 
     let attentions = onnx::cross_attentions(&mut signature)?;
     let attentions = signature.concat(&attentions, 1)?;
     let every_head = Signal::Alignment((0..run.alignment_heads.len()).collect());
-signature.give("cross_attention_weights", attentions, DType::F32, every_head)?;
+    signature.give("cross_attention_weights", attentions, DType::F32, every_head)?;
 
     let ports = |cache: &Cache| {
         let (cross, layout) = cross_port(cache.part);

@@ -3,7 +3,9 @@
 use serde_json::{Map, json};
 use wgc_api::emit::Onnx;
 use wgc_api::whisper::Task;
-use wgc_api::{Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Target, TargetOption, Window};
+use wgc_api::{
+    Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Target, TargetOption, Window,
+};
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
 use crate::{POOL_SILENCE, onnx, quoted_folder};
@@ -36,7 +38,7 @@ impl Target for OnnxTransformersJs {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("transformers.js");
-(contract.window, contract.word_times) = (Window::ThirtySeconds, true);
+        (contract.window, contract.word_times) = (Window::ThirtySeconds, true);
         contract
     }
 
@@ -79,9 +81,8 @@ impl Target for OnnxTransformersJs {
         plan.add(Portable(emitter(ENCODER, &encoder), Vec::new()), [encoder.clone()]);
         if !settings.encoder_only {
             let side_files = SideFiles::new(checkpoint)?;
-let heads = Some(side_files.alignment_heads());
-            let (first, later) =
-                (onnx::decoder(checkpoint, false, heads)?, onnx::decoder(checkpoint, true, heads)?);
+            let heads = Some(side_files.alignment_heads());
+            let (first, later) = (onnx::decoder(checkpoint, false, heads)?, onnx::decoder(checkpoint, true, heads)?);
             add_side_files(&side_files, [(ENCODER, &encoder), (DECODER, &first)], &mut plan);
             let merged = emitter(DECODER, &first).only_merged(&stem(DECODER), onnx::SWITCH);
             plan.add(Portable(merged, Vec::new()), [first, later]);

@@ -29,7 +29,7 @@ impl Target for CoreMlWhisperKit {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("WhisperKit");
-(contract.static_shapes, contract.word_times) = (true, true);
+        (contract.static_shapes, contract.word_times) = (true, true);
         contract
     }
 

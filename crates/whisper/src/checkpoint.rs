@@ -36,7 +36,7 @@ impl Checkpoint {
         let output = untied.then(|| (UNTIED_OUTPUT, vec![dimensions.vocabulary, dimensions.width]));
         let mut checked = BTreeMap::new();
         for (id, shape) in dimensions.tensors().chain(output) {
-let name = id.to_string();
+            let name = id.to_string();
             let weight = weights.remove(&name).ok_or_else(|| Error::Missing(name.clone()))?;
             check_shape(&name, &weight, &shape)?;
             checked.insert(name, (id, weight));
@@ -49,7 +49,14 @@ let name = id.to_string();
             None => {
                 let vocabulary = defer(dimensions.vocabulary, Vocabulary::standard);
                 let (provenance, prompt) = Default::default();
-                Ok(Self { dimensions, weights: checked, mel_filters: mel::filters(dimensions.mels), vocabulary, provenance, prompt })
+                Ok(Self {
+                    dimensions,
+                    weights: checked,
+                    mel_filters: mel::filters(dimensions.mels),
+                    vocabulary,
+                    provenance,
+                    prompt,
+                })
             }
         }
     }

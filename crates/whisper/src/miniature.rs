@@ -19,7 +19,8 @@ pub fn dimensions() -> Dimensions {
 /// # Panics
 /// If the sizes do not describe a Whisper model.
 pub fn checkpoint(dimensions: Dimensions, seed: u64) -> Checkpoint {
-    let weights = dimensions.tensors().map(|(id, shape)| (id.to_string(), weight(&id.to_string(), &shape, seed))).collect();
+    let weights =
+        dimensions.tensors().map(|(id, shape)| (id.to_string(), weight(&id.to_string(), &shape, seed))).collect();
     let heads = HeadCounts { encoder: Some(dimensions.encoder.heads), decoder: dimensions.decoder.map(|d| d.heads) };
     Checkpoint::new(weights, heads).expect("the sizes describe a Whisper model").with_vocabulary(Vocabulary::miniature)
 }

@@ -89,7 +89,12 @@ impl Checkpoint {
 
     fn decoder_half<'a>(&'a self, builder: &'a mut Builder) -> Result<HalfBuilder<'a>> {
         let missing = || Error::Unsupported("this checkpoint is an encoder alone, and has no decoder".into());
-        Ok(HalfBuilder { checkpoint: self, builder, half: Half::Decoder, stack: self.dimensions().decoder.ok_or_else(missing)? })
+        Ok(HalfBuilder {
+            checkpoint: self,
+            builder,
+            half: Half::Decoder,
+            stack: self.dimensions().decoder.ok_or_else(missing)?,
+        })
     }
 }
 
@@ -110,7 +115,7 @@ impl HalfBuilder<'_> {
             x = self.builder.apply(Op::Gelu, &[x])?;
         }
         let table = self.half.weight(Part::Positions);
-self.enter_scope_of(table);
+        self.enter_scope_of(table);
         let rows = self.builder.transpose(x, &[0, 2, 1])?;
         let positions = self.enter_weight(table);
         let x = self.builder.binary(Binary::Add, rows, positions)?;
@@ -137,7 +142,13 @@ self.enter_scope_of(table);
         self.add_projection(layer, Part::AttentionOutput(SelfAttention), attended, x)
     }
 
-    fn cross_attention(&mut self, layer: usize, x: Value, run: &Decoding, alignments: &mut Vec<Value>) -> Result<Value> {
+    fn cross_attention(
+        &mut self,
+        layer: usize,
+        x: Value,
+        run: &Decoding,
+        alignments: &mut Vec<Value>,
+    ) -> Result<Value> {
         let normed = self.norm(layer, Part::AttentionNorm(CrossAttention), x)?;
         let query = self.linear(layer, Part::Query(CrossAttention), normed)?;
         let memory = self.keys_and_values(layer, CrossAttention, run.audio)?;
@@ -171,10 +182,7 @@ self.enter_scope_of(table);
     }
 
     fn keys_and_values(&mut self, layer: usize, kind: AttentionKind, x: Value) -> Result<[Value; 2]> {
-        Ok([
-            self.linear(layer, Part::Key(kind), x)?,
-            self.linear(layer, Part::Value(kind), x)?,
-        ])
+        Ok([self.linear(layer, Part::Key(kind), x)?, self.linear(layer, Part::Value(kind), x)?])
     }
 
     fn cache(&mut self, layer: usize, [key, value]: [Value; 2], written: Option<(&Dim, Value)>) -> Result<[Value; 2]> {

@@ -114,7 +114,7 @@ fn weights(
 }
 
 fn shape<const RANK: usize>(weights: &BTreeMap<String, Constant>, id: WeightId) -> Result<[usize; RANK], Error> {
-let name = &*id.to_string();
+    let name = &*id.to_string();
     let found = weights.get(name).ok_or_else(|| Error::Missing(name.into()))?.shape();
     found.try_into().ok().filter(|_| !found.contains(&0)).ok_or_else(|| Error::Misshapen {
         tensor: name.into(),

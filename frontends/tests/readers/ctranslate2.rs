@@ -1,4 +1,3 @@
-
 use crate::*;
 
 /// A name, a shape, a type's number and the data.

@@ -1,6 +1,6 @@
 use wgc_codecs::ggml::{Header, Record, Sizes, TensorType};
-use wgc_whisper::mel;
 use wgc_codecs::openai::name as openai_name;
+use wgc_whisper::mel;
 
 use crate::*;
 

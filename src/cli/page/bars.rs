@@ -61,7 +61,8 @@ pub(super) fn plot(
     writeln!(
         svg,
         "<path class=\"limit\" d=\"M{LEFT} {at:.1}H{right}\"/><text class=\"after\" x=\"{}\" y=\"{:.1}\">{limit_name}</text>",
-        right + 4.0, at + 4.0
+        right + 4.0,
+        at + 4.0
     )?;
     writeln!(svg, "</svg>")
 }

@@ -18,7 +18,9 @@ pub(super) fn section(html: &mut impl Write, ranking: &Ranking) -> Result {
     writeln!(html, "<h2>{}</h2>", escape(ranking.rows[0].title(&ranking.audio)))?;
     plot(html, ranking)?;
     writeln!(html, "<div class=\"wide\"><table>")?;
-    for (index, cells) in [HEADINGS.map(String::from)].into_iter().chain(ranking.rows.iter().map(Row::cells)).enumerate() {
+    for (index, cells) in
+        [HEADINGS.map(String::from)].into_iter().chain(ranking.rows.iter().map(Row::cells)).enumerate()
+    {
         let tag = if index == 0 { "th" } else { "td" };
         let class = if ranking.recommended.map(|row| row + 1) == Some(index) { " class=\"chosen\"" } else { "" };
         let cells: String = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();
@@ -53,7 +55,11 @@ fn plot(svg: &mut impl Write, ranking: &Ranking) -> Result {
     let y = |change: f64| BOTTOM + (TOP - BOTTOM) * share(change, &changes);
 
     writeln!(svg, "<svg viewBox=\"0 0 900 325\" role=\"img\">")?;
-    writeln!(svg, "<text class=\"after\" x=\"0\" y=\"12\">{}, in points: ● estimated, ○ counted</text>", ranking.measure())?;
+    writeln!(
+        svg,
+        "<text class=\"after\" x=\"0\" y=\"12\">{}, in points: ● estimated, ○ counted</text>",
+        ranking.measure()
+    )?;
     for &change in &changes {
         let at = y(change);
         write!(svg, "<path class=\"grid\" d=\"M{LEFT} {at:.1}H{RIGHT}\"/>")?;
@@ -80,7 +86,12 @@ fn plot(svg: &mut impl Write, ranking: &Ranking) -> Result {
         free_until = label - half;
         let (counted, estimated) = (y(row.accuracy.wer_increase()), y(row.estimated_rise).max(TOP));
         write!(svg, "<path class=\"leader\" d=\"M{label:.1} {}L{across:.1} {TOP}V{estimated:.1}\"/>", TOP - 20.0)?;
-        write!(svg, "<text class=\"middle\" x=\"{label:.1}\" y=\"{}\">{}</text>", TOP - 25.0, escape(row.summary.name()))?;
+        write!(
+            svg,
+            "<text class=\"middle\" x=\"{label:.1}\" y=\"{}\">{}</text>",
+            TOP - 25.0,
+            escape(row.summary.name())
+        )?;
         if let Some([low, high]) = row.accuracy.wer_increase_interval() {
             write!(svg, "<path class=\"range\" d=\"M{across:.1} {:.1}V{:.1}\"/>", y(low), y(high))?;
         }

@@ -14,13 +14,19 @@ pub(super) fn section(html: &mut impl Write, Checked { summary, verification }: 
     checks(html, verification)?;
     if let Some((accuracy, first)) = verification.accuracy.as_ref().zip(verification.transcripts.as_ref()) {
         writeln!(html, "<h3>Figures, with 95% intervals in brackets</h3>\n<dl>")?;
-        figures::lines(accuracy).iter().try_for_each(|(label, line)| writeln!(html, "<dt>{label}</dt><dd>{}</dd>", escape(line)))?;
+        figures::lines(accuracy)
+            .iter()
+            .try_for_each(|(label, line)| writeln!(html, "<dt>{label}</dt><dd>{}</dd>", escape(line)))?;
         writeln!(html, "</dl>")?;
         if accuracy.clips == 1 {
             transcripts(html, "Transcripts", first)?;
         }
         for clip in accuracy.worst_clips.iter().filter(|_| accuracy.clips > 1) {
-            transcripts(html, &format!("{} changes {:.0}% of its words", clip.name, clip.changed_words), &clip.transcripts)?;
+            transcripts(
+                html,
+                &format!("{} changes {:.0}% of its words", clip.name, clip.changed_words),
+                &clip.transcripts,
+            )?;
         }
     }
 
@@ -48,8 +54,17 @@ fn checks(html: &mut impl Write, verification: &Verification) -> Result {
     for question in Question::ALL {
         writeln!(html, "<h3>{question} {}</h3>\n<dl class=\"checks\">", figures::answer(verification, question))?;
         for check in verification.checks.iter().filter(|check| check.question == question) {
-            write!(html, "<dt>{} {}</dt><dd>{}", if check.passed { "✓" } else { "✗" }, check.name, escape(&check.detail))?;
-            check.fault.iter().try_for_each(|fault| write!(html, "<p class=\"fault\">{}</p>", escape(&fault.message)))?;
+            write!(
+                html,
+                "<dt>{} {}</dt><dd>{}",
+                if check.passed { "✓" } else { "✗" },
+                check.name,
+                escape(&check.detail)
+            )?;
+            check
+                .fault
+                .iter()
+                .try_for_each(|fault| write!(html, "<p class=\"fault\">{}</p>", escape(&fault.message)))?;
             writeln!(html, "</dd>")?;
         }
         writeln!(html, "</dl>")?;
@@ -59,7 +74,10 @@ fn checks(html: &mut impl Write, verification: &Verification) -> Result {
 
 fn transcripts(html: &mut impl Write, heading: &str, transcripts: &Transcripts) -> Result {
     writeln!(html, "<h3>{}</h3>\n<dl>", escape(heading))?;
-    transcripts.text.iter().try_for_each(|text| writeln!(html, "<dt>True text</dt><dd dir=\"auto\">{}</dd>", escape(text)))?;
+    transcripts
+        .text
+        .iter()
+        .try_for_each(|text| writeln!(html, "<dt>True text</dt><dd dir=\"auto\">{}</dd>", escape(text)))?;
     for window in &transcripts.windows {
         if transcripts.windows.len() > 1 || window.derailed.is_some() {
             writeln!(html, "<dt class=\"window\">{}</dt>", figures::window(window))?;

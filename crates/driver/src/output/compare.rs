@@ -25,33 +25,33 @@ pub struct FolderComparison {
 }
 
 impl FolderComparison {
-/// Computes `files`, and reads the files of the same names in `folder`.
-pub fn new(files: &Files, folder: &Path) -> Result<Self> {
-    let mut comparison = Self { folder: folder.to_string_lossy().into(), ..Self::default() };
-    let (mut candidates, mut sources) = (Vec::new(), Vec::new());
-    for (name, contents) in files.iter().filter_map(|(name, _)| Some((name, files.get(name)?))) {
-        match fs::File::open(folder.join(name)).and_then(|file| Ok((file.metadata()?.len(), file))) {
-            Ok((length, file)) if length == contents.len() => {
-                candidates.push((name, file, AtomicBool::new(false)));
-                sources.push(contents);
+    /// Computes `files`, and reads the files of the same names in `folder`.
+    pub fn new(files: &Files, folder: &Path) -> Result<Self> {
+        let mut comparison = Self { folder: folder.to_string_lossy().into(), ..Self::default() };
+        let (mut candidates, mut sources) = (Vec::new(), Vec::new());
+        for (name, contents) in files.iter().filter_map(|(name, _)| Some((name, files.get(name)?))) {
+            match fs::File::open(folder.join(name)).and_then(|file| Ok((file.metadata()?.len(), file))) {
+                Ok((length, file)) if length == contents.len() => {
+                    candidates.push((name, file, AtomicBool::new(false)));
+                    sources.push(contents);
+                }
+                Ok(_) => comparison.differing.push(name.into()),
+                Err(_) => comparison.missing.push(name.into()),
             }
-            Ok(_) => comparison.differing.push(name.into()),
-            Err(_) => comparison.missing.push(name.into()),
         }
+        for_each_block(&sources, &|index, offset, expected| {
+            let ((_, file, differs), mut found) = (&candidates[index], vec![0; expected.len()]);
+            differs.fetch_or(file.read_exact_at(offset, &mut found).is_err() || found != expected, Ordering::Relaxed);
+            Ok(())
+        })?;
+        for (name, _, differs) in candidates {
+            if differs.into_inner() { &mut comparison.differing } else { &mut comparison.matching }.push(name.into());
+        }
+        let manifest = Manifest::read(folder).unwrap_or_default();
+        let owners = comparison.differing.iter().flat_map(|name| manifest.owners(name));
+        comparison.written_by = owners.map(|owner| owner.wgc.clone()).find(|version| version != VERSION);
+        Ok(comparison)
     }
-    for_each_block(&sources, &|index, offset, expected| {
-        let ((_, file, differs), mut found) = (&candidates[index], vec![0; expected.len()]);
-        differs.fetch_or(file.read_exact_at(offset, &mut found).is_err() || found != expected, Ordering::Relaxed);
-        Ok(())
-    })?;
-    for (name, _, differs) in candidates {
-        if differs.into_inner() { &mut comparison.differing } else { &mut comparison.matching }.push(name.into());
-    }
-    let manifest = Manifest::read(folder).unwrap_or_default();
-let owners = comparison.differing.iter().flat_map(|name| manifest.owners(name));
-    comparison.written_by = owners.map(|owner| owner.wgc.clone()).find(|version| version != VERSION);
-    Ok(comparison)
-}
 
     /// What is wrong, unless every file matches.
     pub fn fault(&self) -> Option<String> {

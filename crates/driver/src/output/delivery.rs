@@ -90,7 +90,8 @@ impl Delivery {
     /// It returns the other files there that a consumer would load, which may not match the new ones.
     pub fn write(&self, folder: &Path, progress: &dyn Progress) -> Result<Vec<PathBuf>> {
         check_is_folder(folder)?;
-        let missing: Vec<&Path> = folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).collect();
+        let missing: Vec<&Path> =
+            folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).collect();
         let own_size = |(_, file): (_, &File)| if let File::Own(contents) = file { contents.len() } else { 0 };
         progress.start(self.files.iter().map(own_size).sum());
         progress.describe("writing");
@@ -126,12 +127,15 @@ impl Delivery {
     fn admit(&self, folder: &Path) -> Result<Manifest> {
         check_is_folder(folder)?;
         let manifest = if self.force { Manifest::read(folder).unwrap_or_default() } else { Manifest::read(folder)? };
-        let present = entries(&self.files).into_iter().filter(|entry| folder.join(entry.name).symlink_metadata().is_ok());
+        let present =
+            entries(&self.files).into_iter().filter(|entry| folder.join(entry.name).symlink_metadata().is_ok());
         let present: Vec<Entry> = present.collect();
         for Entry { name, is_folder, .. } in &present {
             let path = folder.join(name);
             let what = match (path.is_dir(), is_folder) {
-                _ if holds_input(&path, &self.input) && !(SideFiles::NAMES.contains(name) && self.is_same(folder, name)?) => {
+                _ if holds_input(&path, &self.input)
+                    && !(SideFiles::NAMES.contains(name) && self.is_same(folder, name)?) =>
+                {
                     "the model being compiled, or a part of it"
                 }
                 (true, false) => "a folder",
@@ -139,7 +143,9 @@ impl Delivery {
                 _ => continue,
             };
             let path = path.display();
-            return Err(Error::Refused(format!("{path}: this is {what}, which wgc will not replace. Choose another --out-dir")));
+            return Err(Error::Refused(format!(
+                "{path}: this is {what}, which wgc will not replace. Choose another --out-dir"
+            )));
         }
         if self.force {
             return Ok(manifest);
@@ -164,18 +170,24 @@ impl Delivery {
         let is_input = kept.iter().any(|(name, _)| holds_input(&folder.join(name), &self.input));
         let refuse = |name: &str, why: &str| {
             let (path, target) = (folder.join(name), &earlier.target);
-            Err(Error::Refused(format!("{}: this is part of an earlier compile, {target}, {why}. {REMEDY}", path.display())))
+            Err(Error::Refused(format!(
+                "{}: this is part of an earlier compile, {target}, {why}. {REMEDY}",
+                path.display()
+            )))
         };
         for new in self.outputs.iter().filter(|_| !kept.is_empty()) {
             let (new_loads, earlier_loads) = (new.also_loads(), earlier.also_loads());
             let is_loaded = new.files.keys().any(|name| earlier_loads.is_match(self.files.entry_of(name)));
             let mut shared = replaced.iter().filter(|(name, _)| new.files.contains_key(*name));
             let joined = kept.iter().find(|(name, _)| is_loaded || new_loads.is_match(self.files.entry_of(name)));
-            if let Some((name, _)) = shared.clone().next().or(joined).filter(|_| new.model != earlier.model && !is_input) {
+            if let Some((name, _)) =
+                shared.clone().next().or(joined).filter(|_| new.model != earlier.model && !is_input)
+            {
                 return refuse(name, "of another model, and the runtime would mix the two");
             }
             let is_revision = (&new.target, new.window) == (&earlier.target, earlier.window);
-            let is_needed = |listed: &Listed| listed.group.is_some() && kept.iter().any(|(_, other)| other.group == listed.group);
+            let is_needed =
+                |listed: &Listed| listed.group.is_some() && kept.iter().any(|(_, other)| other.group == listed.group);
             while let Some((name, _)) = shared.find(|(_, listed)| !is_revision || is_needed(listed)) {
                 if !self.is_same(folder, name)? {
                     return refuse(name, "whose other files would not work with the new one");
@@ -194,13 +206,21 @@ impl Delivery {
     }
 
     fn stale_files(&self, folder: &Path) -> Vec<PathBuf> {
-        let globs: Vec<_> = self.outputs.iter().filter(|output| !output.also_loads.is_empty()).map(Output::also_loads).collect();
+        let globs: Vec<_> =
+            self.outputs.iter().filter(|output| !output.also_loads.is_empty()).map(Output::also_loads).collect();
         let manifest = Manifest::read(folder).unwrap_or_default();
-        let is_current = |name: &str| manifest.owners(name).any(|owner| self.outputs.iter().any(|new| (&new.model, new.window) == (&owner.model, owner.window)));
+        let is_current = |name: &str| {
+            manifest
+                .owners(name)
+                .any(|owner| self.outputs.iter().any(|new| (&new.model, new.window) == (&owner.model, owner.window)))
+        };
         let names = files_under(folder, "", if globs.is_empty() { 0 } else { MAX_DEPTH });
         let stale = names.filter(|name| !is_current(name)).filter_map(|name| {
             let bundle = name.split('/').next()?;
-            [bundle, &name].into_iter().find(|path| globs.iter().any(|glob| glob.is_match(path))).map(|path| folder.join(path))
+            [bundle, &name]
+                .into_iter()
+                .find(|path| globs.iter().any(|glob| glob.is_match(path)))
+                .map(|path| folder.join(path))
         });
         let mut seen = HashSet::new();
         stale.filter(|path| seen.insert(path.clone())).collect()

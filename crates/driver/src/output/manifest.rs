@@ -122,7 +122,8 @@ impl Manifest {
 
     /// Whether a file is listed, and still as it was written.
     pub(super) fn is_unchanged(&self, folder: &Path, name: &str) -> bool {
-        let (path, listed) = (folder.join(name), Vec::from_iter(self.owners(name).map(|owner| owner.files[name].digest)));
+        let (path, listed) =
+            (folder.join(name), Vec::from_iter(self.owners(name).map(|owner| owner.files[name].digest)));
         !listed.is_empty() && path.is_file() && Digest::of_file(&path).is_ok_and(|found| listed.contains(&found))
     }
 

@@ -16,7 +16,12 @@ use crate::{Error, Progress, Result};
 const MAX_THREADS: usize = 16;
 
 /// Writes `files` under `root`, and gives their digests. Errors name their places under `shown_root`.
-pub(super) fn write_files<'f>(files: &'f Files, root: &Path, shown_root: &Path, progress: &dyn Progress) -> Result<HashMap<&'f str, Digest>> {
+pub(super) fn write_files<'f>(
+    files: &'f Files,
+    root: &Path,
+    shown_root: &Path,
+    progress: &dyn Progress,
+) -> Result<HashMap<&'f str, Digest>> {
     let (mut handles, mut sources, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for (name, file) in files.iter() {
         let (path, shown) = (root.join(name), shown_root.join(name));
@@ -40,8 +45,9 @@ pub(super) fn write_files<'f>(files: &'f Files, root: &Path, shown_root: &Path, 
     let mut whole = vec![Hasher::new(); sources.len()];
     checksums.iter().for_each(|(index, block)| whole[*index].combine(block));
     let each = handles.iter().zip(sources).zip(whole);
-    let mut digests: HashMap<_, _> =
-        each.map(|(((name, ..), source), crc)| (*name, Digest { bytes: source.len(), crc32: crc.finalize() })).collect();
+    let mut digests: HashMap<_, _> = each
+        .map(|(((name, ..), source), crc)| (*name, Digest { bytes: source.len(), crc32: crc.finalize() }))
+        .collect();
     for (name, original, path, shown) in links {
         let source = root.join(original);
         fs::hard_link(&source, &path).or_else(|_| fs::copy(&source, &path).map(drop)).map_err(Error::write(&shown))?;

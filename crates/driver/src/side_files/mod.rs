@@ -31,8 +31,13 @@ pub struct SideFiles {
 
 impl SideFiles {
     /// The names of the files.
-    pub const NAMES: [&str; 5] =
-        ["config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"];
+    pub const NAMES: [&str; 5] = [
+        "config.json",
+        "generation_config.json",
+        "preprocessor_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ];
 
     /// Completes the checkpoint's own side files, or builds them where it has none.
     pub fn new(checkpoint: &Checkpoint) -> Result<Self, Error> {

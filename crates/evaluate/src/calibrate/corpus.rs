@@ -67,7 +67,8 @@ impl Corpus {
     pub(super) fn describe(&self) -> Result<Calibration> {
         let mut calibration = Calibration::default();
         calibration.digest = hex::encode(self.clips.keys().fold(Sha256::new(), Sha256::chain_update).finalize());
-        calibration.clip_digests = self.clips.keys().copied().chain([self.built_in.digest().map_err(speech_error)?]).collect();
+        calibration.clip_digests =
+            self.clips.keys().copied().chain([self.built_in.digest().map_err(speech_error)?]).collect();
         (calibration.clips, calibration.seconds) = (self.clips.len(), self.seconds);
         calibration.warnings.clone_from(&self.warnings);
         Ok(calibration)

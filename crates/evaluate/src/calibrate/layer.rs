@@ -65,7 +65,13 @@ impl LayerModule {
         Ok(layers)
     }
 
-    fn new(whole: &Module, ids: &HashMap<String, WeightId>, nodes: &[Node], earlier: Option<Value>, result: Value) -> Result<Self> {
+    fn new(
+        whole: &Module,
+        ids: &HashMap<String, WeightId>,
+        nodes: &[Node],
+        earlier: Option<Value>,
+        result: Value,
+    ) -> Result<Self> {
         let (mut builder, mut new) = (Builder::new(whole.name()), HashMap::new());
         let ports = whole.inputs().iter().map(|port| (port.name.as_str(), port.value));
         for (name, value) in earlier.map(|value| (EARLIER, value)).into_iter().chain(ports) {

@@ -15,8 +15,8 @@ use wgc_interpreter::Tensor;
 use wgc_passes::Pass;
 use wgc_quantize::{Spill, Statistics};
 use wgc_speech::Speech;
-use wgc_whisper::{Checkpoint, Half};
 use wgc_whisper::mel::{FRAMES_PER_POSITION, HOP};
+use wgc_whisper::{Checkpoint, Half};
 
 use crate::runner::stage::{Purpose, Stage};
 use crate::{plain, temp_file_error};
@@ -44,7 +44,8 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
         let mut blank = corpus.describe()?;
         blank.model = fingerprint(checkpoint)?;
         let tunings = plans.iter().map(|planned| Tuning::new(planned, blank.clone())).collect();
-        let mut calibrator = Calibrator { model: &plans[0].request.model, folding: plans[0].plan.recipe.folding_passes(), tunings };
+        let mut calibrator =
+            Calibrator { model: &plans[0].request.model, folding: plans[0].plan.recipe.folding_passes(), tunings };
         calibrator.run(&corpus, progress)?;
         for (settings, tuning) in settings.into_iter().zip(calibrator.tunings) {
             settings.calibration = Some(Arc::new(tuning.finish()));
@@ -75,7 +76,10 @@ impl Spilled {
     }
 
     fn read(&self) -> Result<Tensor> {
-        Ok(Tensor::new(&self.shape, self.spill.read(self.offset, self.shape.iter().product()).map_err(temp_file_error)?)?)
+        Ok(Tensor::new(
+            &self.shape,
+            self.spill.read(self.offset, self.shape.iter().product()).map_err(temp_file_error)?,
+        )?)
     }
 }
 
@@ -104,7 +108,8 @@ struct Text {
 impl Calibrator<'_> {
     fn run(&mut self, corpus: &Corpus, progress: &dyn Progress) -> Result<()> {
         let sizes = self.model.dimensions();
-        let wants_decoder = self.tunings.iter().any(|tuning| tuning.wants(Half::Decoder)) && self.model.vocabulary().is_ok();
+        let wants_decoder =
+            self.tunings.iter().any(|tuning| tuning.wants(Half::Decoder)) && self.model.vocabulary().is_ok();
         let decoder_steps = sizes.decoder.filter(|_| wants_decoder).map_or(0, |decoder| decoder.layers + 3);
         progress.start((corpus.windows() * (sizes.encoder.layers + 2 + decoder_steps)) as u64);
         progress.describe("calibrating");

@@ -38,7 +38,13 @@ impl<'p> Tuning<'p> {
     }
 
     /// Chooses the codes of the matrices that read an input, after multiplying their columns by `factors`.
-    fn choose(&mut self, input: &Input, factors: Option<&Constant>, solver: &GptqSolver, spill: &Arc<Spill>) -> Result<()> {
+    fn choose(
+        &mut self,
+        input: &Input,
+        factors: Option<&Constant>,
+        solver: &GptqSolver,
+        spill: &Arc<Spill>,
+    ) -> Result<()> {
         for (id, weight) in &input.readers {
             let scaled = factors.map(|factors| weight.scale(factors)).transpose()?;
             self.found.adjusted.extend(scaled.clone().map(|scaled| (*id, scaled)));
@@ -64,17 +70,22 @@ impl<'p> Tuning<'p> {
     /// Replaces a vector by a function of each of its numbers and of `others`.
     fn adjust(&mut self, id: WeightId, others: &[f32], combine: impl Fn(f32, f32) -> f32) -> Result<()> {
         let vector = &self.planned.request.model[id];
-        let values: Vec<f32> = vector.to_vec()?.into_iter().zip(others).map(|(own, &other)| combine(own, other)).collect();
+        let values: Vec<f32> =
+            vector.to_vec()?.into_iter().zip(others).map(|(own, &other)| combine(own, other)).collect();
         self.found.adjusted.insert(id, vector.with_values(values));
         Ok(())
     }
 
     pub(super) fn finish(mut self) -> Calibration {
-        let (wanted, missed) = (self.wanted().count(), self.wanted().filter(|id| !self.found.codes.contains_key(id)).count());
+        let (wanted, missed) =
+            (self.wanted().count(), self.wanted().filter(|id| !self.found.codes.contains_key(id)).count());
         if wanted == 0 {
-            self.found.warnings.push("this mode compresses the weights its own way, so --calibrate changes nothing".into());
+            self.found
+                .warnings
+                .push("this mode compresses the weights its own way, so --calibrate changes nothing".into());
         } else if missed > 0 {
-            let warning = format!("the speech tells nothing of {missed} matrices, so they are rounded as without --calibrate");
+            let warning =
+                format!("the speech tells nothing of {missed} matrices, so they are rounded as without --calibrate");
             self.found.warnings.push(warning);
         }
         self.found

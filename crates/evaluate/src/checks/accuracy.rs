@@ -41,7 +41,8 @@ pub(crate) fn word_errors(accuracy: &Accuracy, own_limit: Option<f64>, remedy: &
     let (gross, chance) = if rates.is_some() { (GROSS_RISE, CHANCE_RISE) } else { (GROSS_CHANGE, CHANCE_CHANGE) };
     let usual = gross.max(chance_percent(chance, words));
     // The check on derailed windows judges those.
-    let limit = own_limit.unwrap_or((usual + rise - accuracy.steady_increase).min(usual.max(MAX_RISE_WITH_DERAILMENTS)));
+    let limit =
+        own_limit.unwrap_or((usual + rise - accuracy.steady_increase).min(usual.max(MAX_RISE_WITH_DERAILMENTS)));
     let (name, detail, what) = match rates {
         Some((before, after)) => (
             "word_errors",
@@ -59,7 +60,9 @@ pub(crate) fn word_errors(accuracy: &Accuracy, own_limit: Option<f64>, remedy: &
 }
 
 pub(crate) fn kl(kl: f64, limit: f64, remedy: &str) -> Check {
-    let message = format!("its choices diverge from the reference's by a KL of {kl:.2e}, past the bound of {limit:.2e}. {remedy}");
+    let message = format!(
+        "its choices diverge from the reference's by a KL of {kl:.2e}, past the bound of {limit:.2e}. {remedy}"
+    );
     let detail = format!("{kl:.1e}, of at most {limit:.1e}");
     Check::at_most("kl", Question::Accuracy, [kl, limit], detail, (FaultKind::Diverges, message))
 }
@@ -67,13 +70,22 @@ pub(crate) fn kl(kl: f64, limit: f64, remedy: &str) -> Check {
 pub(crate) fn timestamps(&Timestamps { segments, lost, shift }: &Timestamps, remedy: &str) -> Check {
     // One end alone may be chance.
     let allowed = (segments / 2).max(1);
-    let detail = format!("{lost} of {segments} segment ends are missing, of at most {allowed}; the rest move by {shift:.2} s");
-    let message = format!("it loses its timestamps: {lost} of {segments} segments do not end where they should. {remedy}");
-    Check::at_most("timestamps", Question::Accuracy, [lost as f64, allowed as f64], detail, (FaultKind::LostTimestamps, message))
+    let detail =
+        format!("{lost} of {segments} segment ends are missing, of at most {allowed}; the rest move by {shift:.2} s");
+    let message =
+        format!("it loses its timestamps: {lost} of {segments} segments do not end where they should. {remedy}");
+    Check::at_most(
+        "timestamps",
+        Question::Accuracy,
+        [lost as f64, allowed as f64],
+        detail,
+        (FaultKind::LostTimestamps, message),
+    )
 }
 
 pub(crate) fn word_times(&WordTimes { tokens, moved, .. }: &WordTimes, remedy: &str) -> Check {
-    let (share, limit) = (100.0 * moved as f64 / tokens as f64, MAX_MOVED_TOKENS.max(chance_percent(CHANCE_RISE, tokens)));
+    let (share, limit) =
+        (100.0 * moved as f64 / tokens as f64, MAX_MOVED_TOKENS.max(chance_percent(CHANCE_RISE, tokens)));
     let detail = format!("{share:.1}% of {tokens} tokens move by over {MOVED} s, of at most {limit:.1}%");
     let message = format!("its word times are off: {moved} of {tokens} tokens move by over {MOVED} s. {remedy}");
     Check::at_most("word_times", Question::Accuracy, [share, limit], detail, (FaultKind::MovedWordTimes, message))

@@ -18,7 +18,10 @@ pub(crate) fn speech(reference: &Reference, clips: &[ClipErrors]) -> Check {
     let counts: Vec<usize> = clips.iter().flat_map(|clip| clip.reference_words.clone()).collect();
     let (words, wordless) = (counts.iter().sum::<usize>(), counts.iter().filter(|&&count| count == 0).count());
     let fault = if spoken == 0 || !clips.is_empty() && counts.is_empty() {
-        Some((FaultKind::NoSpeech, "the audio holds no speech, so nothing was checked. Give --audio recordings of speech".into()))
+        Some((
+            FaultKind::NoSpeech,
+            "the audio holds no speech, so nothing was checked. Give --audio recordings of speech".into(),
+        ))
     } else if clips.is_empty() && (options.max_kl.is_some() || options.max_wer_increase.is_some()) {
         let why = "the limits that were given cannot be checked without a decoder and its tokens. Give the whole model, or --against";
         Some((FaultKind::NoTranscripts, why.into()))
@@ -34,7 +37,14 @@ pub(crate) fn speech(reference: &Reference, clips: &[ClipErrors]) -> Check {
     };
     let (figure, detail) = match clips {
         [] => (spoken, format!("{spoken} windows have speech, and there are no transcripts")),
-        _ => (words, format!("the reference writes {words} words, in {} of {} windows with speech", counts.len() - wordless, counts.len())),
+        _ => (
+            words,
+            format!(
+                "the reference writes {words} words, in {} of {} windows with speech",
+                counts.len() - wordless,
+                counts.len()
+            ),
+        ),
     };
     Check::new("speech", Evidence, [figure as f64, 1.0], detail, fault)
 }

@@ -37,9 +37,11 @@ pub(crate) fn overflow(graphs: &[GraphReport]) -> Option<Check> {
 
 /// The tensor that is furthest off, for its own limit.
 pub(crate) fn weights(errors: &[TensorError]) -> Option<Check> {
-    let TensorError { id, error, limit } = *errors.iter().max_by(|a, b| (a.error / a.limit).total_cmp(&(b.error / b.limit)))?;
+    let TensorError { id, error, limit } =
+        *errors.iter().max_by(|a, b| (a.error / a.limit).total_cmp(&(b.error / b.limit)))?;
     let detail = format!("{id} is off by {error:.1e}, of at most {limit:.1e}");
-    let message = format!("{id} is stored with a relative error of {error:.1e}, and rounding explains only {limit:.1e}");
+    let message =
+        format!("{id} is stored with a relative error of {error:.1e}, and rounding explains only {limit:.1e}");
     Some(Check::at_most("weights", Faithfulness, [error, limit], detail, (FaultKind::WrongWeights, message)))
 }
 
@@ -57,7 +59,9 @@ pub(crate) fn vocabulary(shipped: &Checkpoint, original: &Checkpoint) -> Option<
     let (ours, theirs) = (shipped.vocabulary().ok()?, original.vocabulary().ok()?);
     let pairs = ours.tokens().iter().zip(theirs.tokens()).take(theirs.special().end_of_text).enumerate();
     let differ = pairs.filter(|(_, (ours, theirs))| {
-        ours.bytes != theirs.bytes && !theirs.is_added() && str::from_utf8(&theirs.bytes).is_ok_and(|text| !text.is_empty())
+        ours.bytes != theirs.bytes
+            && !theirs.is_added()
+            && str::from_utf8(&theirs.bytes).is_ok_and(|text| !text.is_empty())
     });
     let ids: Vec<usize> = differ.map(|(id, _)| id).collect();
     let detail = format!("{} tokens differ from the original's", ids.len());
@@ -71,7 +75,9 @@ pub(crate) fn layers(graphs: &[GraphReport], bound: f64, compiled: &Compiled) ->
     let nearest = || errors().max_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2)));
     let (place, error, bound) = errors().find(|(_, error, bound)| error > bound).or_else(nearest)?;
     let remedy = match computes_in_f16(compiled) {
-        true => "If --precision f32 or --fold-layer-norm False does not mend it, that points to a faulty pass or target",
+        true => {
+            "If --precision f32 or --fold-layer-norm False does not mend it, that points to a faulty pass or target"
+        }
         false => "That points to a faulty pass or target",
     };
     let message = format!(
@@ -85,7 +91,13 @@ pub(crate) fn layers(graphs: &[GraphReport], bound: f64, compiled: &Compiled) ->
 pub(crate) fn files(files: &FolderComparison) -> Check {
     let (wrong, matching) = (files.differing.len() + files.missing.len(), files.matching.len());
     let detail = format!("{matching} of {} files in {} match, byte for byte", wrong + matching, files.folder);
-    Check::new("files", Faithfulness, [wrong as f64, 0.0], detail, files.fault().map(|why| (FaultKind::FilesDiffer, why)))
+    Check::new(
+        "files",
+        Faithfulness,
+        [wrong as f64, 0.0],
+        detail,
+        files.fault().map(|why| (FaultKind::FilesDiffer, why)),
+    )
 }
 
 /// A consumer may ask for f16 at the ports of an f32 model.

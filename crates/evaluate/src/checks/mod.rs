@@ -79,11 +79,23 @@ pub enum FaultKind {
 
 impl Check {
     /// A check that fails if the figure is past the limit, or is no number.
-    fn at_most(name: &'static str, question: Question, [figure, limit]: [f64; 2], detail: String, fault: (FaultKind, String)) -> Self {
+    fn at_most(
+        name: &'static str,
+        question: Question,
+        [figure, limit]: [f64; 2],
+        detail: String,
+        fault: (FaultKind, String),
+    ) -> Self {
         Self::new(name, question, [figure, limit], detail, Some(fault).filter(|_| figure > limit || figure.is_nan()))
     }
 
-    fn new(name: &'static str, question: Question, [figure, limit]: [f64; 2], detail: String, fault: Option<(FaultKind, String)>) -> Self {
+    fn new(
+        name: &'static str,
+        question: Question,
+        [figure, limit]: [f64; 2],
+        detail: String,
+        fault: Option<(FaultKind, String)>,
+    ) -> Self {
         let fault = fault.map(|(kind, message)| Fault { kind, message });
         Self { name, question, figure, limit, detail, passed: fault.is_none(), fault }
     }

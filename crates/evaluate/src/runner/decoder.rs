@@ -51,14 +51,21 @@ impl Logits {
 
 impl<'p> Decoder<'p> {
     pub(crate) fn new(pipeline: &'p Pipeline, path: DecoderPath, state: WindowState) -> Self {
-        Self { pipeline, path, session: pipeline.stages[path.stage].session(), state, text: Vec::new(), alignment: Vec::new() }
+        Self {
+            pipeline,
+            path,
+            session: pipeline.stages[path.stage].session(),
+            state,
+            text: Vec::new(),
+            alignment: Vec::new(),
+        }
     }
 
     /// Goes back to the start of the text, and keeps what follows from the audio.
     pub(crate) fn rewind(&mut self) {
         self.session.rewind();
         self.text.clear();
-self.alignment.clear();
+        self.alignment.clear();
         self.state.held.clear();
     }
 
@@ -103,7 +110,7 @@ self.alignment.clear();
             None => stage.run(&mut self.session, inputs, trace)?,
         };
         self.alignment.truncate(position);
-self.alignment.extend(alignment_rows(stage, &outputs, self.text.len() - position));
+        self.alignment.extend(alignment_rows(stage, &outputs, self.text.len() - position));
         let all = self.state.absorb(stage, outputs).expect("a decoder is a graph that gives logits");
         let width = all.shape().last().copied().unwrap_or(1);
         match all.values().get((known - position) * width..(self.text.len() - position) * width) {

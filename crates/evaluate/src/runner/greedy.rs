@@ -56,7 +56,11 @@ struct Fork<'p> {
     agreed: usize,
 }
 
-pub(crate) fn teacher_force<'p>(decoder: &mut Decoder<'p>, prompt: &[usize], choices: &[usize]) -> Result<TeacherForced<'p>> {
+pub(crate) fn teacher_force<'p>(
+    decoder: &mut Decoder<'p>,
+    prompt: &[usize],
+    choices: &[usize],
+) -> Result<TeacherForced<'p>> {
     let text = [prompt, &choices[..choices.len().saturating_sub(1)]].concat();
     let (mut logits, mut fork, mut done) = (Logits::default(), None, 0);
     for piece in decoder.pieces(&text, prompt.len()) {

@@ -5,8 +5,8 @@ use wgc_ir::{Dim, Module, Op, Port, Rewriter};
 use wgc_passes::{HalfPrecision, Pass};
 use wgc_whisper::Checkpoint;
 
-use crate::runner::feed::{StepInputs, WindowState};
 use crate::plain;
+use crate::runner::feed::{StepInputs, WindowState};
 use crate::runner::stage::{Purpose, Stage};
 use crate::runner::trace::Trace;
 
@@ -141,7 +141,9 @@ impl<'a> PipelineConfig<'a> {
 }
 
 impl Pipeline {
-    pub(crate) fn new(PipelineConfig { emitted, model, purpose, spare, alignment_heads, windows }: PipelineConfig) -> Result<Self> {
+    pub(crate) fn new(
+        PipelineConfig { emitted, model, purpose, spare, alignment_heads, windows }: PipelineConfig,
+    ) -> Result<Self> {
         let each = |Emitted { graph, module }: &Emitted| GraphToRun {
             graph: graph.clone(),
             module: module.clone(),
@@ -171,7 +173,9 @@ impl Pipeline {
                 decoders.push(GraphToRun::built_in(plain::cached_decoder(&model)?, purpose)?);
             }
         }
-        if !alignment_heads.is_empty() && !decoders.iter().any(|each| each.gives(|signal| matches!(signal, Signal::Alignment(_)))) {
+        if !alignment_heads.is_empty()
+            && !decoders.iter().any(|each| each.gives(|signal| matches!(signal, Signal::Alignment(_))))
+        {
             decoders.iter_mut().try_for_each(|each| each.expose_alignment(alignment_heads))?;
         }
         let is_audio = |signal: &Signal| matches!(signal, Signal::Audio(_));

@@ -53,7 +53,8 @@ impl Stage {
             peaks.resize_with(module.value_count(), || None);
             watched(module, &signals).into_iter().for_each(|value| peaks[value.index()] = Some(AtomicU32::new(0)));
         }
-        let is_product = |node: &&Node| matches!(node.op, Op::Linear | Op::Conv { .. } | Op::Attention(_) | Op::Cache(_));
+        let is_product =
+            |node: &&Node| matches!(node.op, Op::Linear | Op::Conv { .. } | Op::Attention(_) | Op::Cache(_));
         let products = module.nodes().iter().filter(is_product).filter(|_| purpose == Purpose::ShippedWithF16Operands);
         let f16_operands = products.flat_map(|node| node.operands.clone()).collect();
         Ok(Self { program: Arc::new(Program::new(module.clone(), &options)?), signals, peaks, f16_operands })
@@ -117,9 +118,11 @@ impl Stage {
 
 /// The floats that could overflow: those that are computed from weights or audio, and not from masks alone.
 fn watched(module: &Module, signals: &HashMap<String, Signal>) -> Vec<Value> {
-    let carries_activations =
-        |port: &&Port| !matches!(signals.get(&port.name), None | Some(Signal::Tokens | Signal::Positions | Signal::Slots { .. }));
-    let mut activations: HashSet<Value> = module.inputs().iter().filter(carries_activations).map(|port| port.value).collect();
+    let carries_activations = |port: &&Port| {
+        !matches!(signals.get(&port.name), None | Some(Signal::Tokens | Signal::Positions | Signal::Slots { .. }))
+    };
+    let mut activations: HashSet<Value> =
+        module.inputs().iter().filter(carries_activations).map(|port| port.value).collect();
     let (uses, mut watched) = (module.uses(), Vec::new());
     for node in module.nodes() {
         let is_weight = matches!(&node.op, Op::Constant(constant) if constant.origin().is_some());
@@ -130,7 +133,12 @@ fn watched(module: &Module, signals: &HashMap<String, Signal>) -> Vec<Value> {
         activations.extend(&node.results);
         let only_moves = matches!(
             node.op,
-            Op::Constant(_) | Op::Dequantize(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Split { .. } | Op::Concat { .. }
+            Op::Constant(_)
+                | Op::Dequantize(_)
+                | Op::Reshape(_)
+                | Op::Transpose(_)
+                | Op::Split { .. }
+                | Op::Concat { .. }
         );
         // Masked scores are as large as the mask, which says nothing of the model.
         let is_masked = active < node.operands.len()

@@ -24,7 +24,9 @@ impl Fault {
     /// What takes the place of a weight, if the fault is in the weights.
     fn weight(self, model: &Checkpoint, name: &str) -> Option<Constant> {
         match self {
-            Self::ZeroLogits if name.starts_with("decoder.layer_norm") => model.weight(name).map(|weight| scaled(weight, 0.0)),
+            Self::ZeroLogits if name.starts_with("decoder.layer_norm") => {
+                model.weight(name).map(|weight| scaled(weight, 0.0))
+            }
             Self::Scaled(victim, factor) if name == victim => model.weight(name).map(|weight| scaled(weight, factor)),
             Self::SwappedLayers(half) if name.starts_with(half) => {
                 let swapped = [(".0.", ".1."), (".1.", ".0.")].into_iter().find(|(from, _)| name.contains(from));
@@ -92,7 +94,7 @@ impl Fault {
 
     /// `None` if the target ships nothing that could have this fault.
     fn plant(self, model: &Checkpoint, target: &dyn Target, mode: Option<&str>) -> Option<Planned> {
-let mut planned = plan(model, target, mode);
+        let mut planned = plan(model, target, mode);
         if target.contract().form != Form::Graphs {
             let faulty = model.map_weights(|name, weight| self.weight(model, name).unwrap_or(weight.clone())).unwrap();
             planned.plan.files = plan(&faulty, target, mode).plan.files;
@@ -131,15 +133,13 @@ fn ggml_in_two_bits() {
     let mut sizes = *model_for(&GgmlWhisperCpp).dimensions();
     sizes.width = 256;
     [&mut sizes.encoder].into_iter().chain(&mut sizes.decoder).for_each(|stack| stack.hidden = 1024);
-    assert_eq!(
-        faults_fail(reciting(&checkpoint(sizes, 1), TEXT), &GgmlWhisperCpp, [Some("q2_k")].into_iter()), 7
-    );
+    assert_eq!(faults_fail(reciting(&checkpoint(sizes, 1), TEXT), &GgmlWhisperCpp, [Some("q2_k")].into_iter()), 7);
 }
 
 fn faults_fail<'m>(model: Checkpoint, target: &dyn Target, modes: impl Iterator<Item = Option<&'m str>>) -> usize {
     let (reference, mut planted) = (reference(&model, target), 0);
-let failures = |planned| failed(&reference.verify(&build(planned), &()).unwrap());
-let check = if target.contract().form == Form::Graphs { "layers" } else { "weights" };
+    let failures = |planned| failed(&reference.verify(&build(planned), &()).unwrap());
+    let check = if target.contract().form == Form::Graphs { "layers" } else { "weights" };
     for mode in modes {
         assert_eq!(failures(plan(&model, target, mode)), [""; 0], "{mode:?}");
         planted = 0;
@@ -148,8 +148,8 @@ let check = if target.contract().form == Form::Graphs { "layers" } else { "weigh
             Fault::SwappedLayers("encoder"),
             Fault::SwappedLayers("decoder"),
             Fault::Scaled("encoder.layers.1.fc1.weight", 0.0),
-Fault::Scaled("encoder.layers.1.fc2.weight", 0.5),
-Fault::Scaled("encoder.layers.0.fc2.bias", 0.5),
+            Fault::Scaled("encoder.layers.1.fc2.weight", 0.5),
+            Fault::Scaled("encoder.layers.0.fc2.bias", 0.5),
             Fault::Scaled("decoder.layers.1.self_attn.v_proj.weight", 0.0),
             Fault::CacheOneOff,
             Fault::NoMask,
@@ -190,7 +190,8 @@ each_target! {
 #[test]
 fn swapped_nibbles_in_a_file_fail_its_weights() {
     const BLOCK_BYTES: usize = 18;
-    let (mut planned, name) = (plan(&model_for(&GgmlWhisperCpp), &GgmlWhisperCpp, Some("q4_0")), b"decoder.blocks.1.attn.key.weight");
+    let (mut planned, name) =
+        (plan(&model_for(&GgmlWhisperCpp), &GgmlWhisperCpp, Some("q4_0")), b"decoder.blocks.1.attn.key.weight");
     let mut bytes = planned.plan.files.get("ggml-mini-q4_0.bin").unwrap().to_vec().unwrap();
     let start = bytes.windows(name.len()).position(|window| window == name).unwrap() + name.len();
     for block in bytes[start..][..128 * 128 / 32 * BLOCK_BYTES].chunks_mut(BLOCK_BYTES) {
@@ -199,7 +200,10 @@ fn swapped_nibbles_in_a_file_fail_its_weights() {
     planned.plan.files = Default::default();
     planned.plan.files.add("ggml-mini-q4_0.bin", bytes);
     let verification = verify(planned);
-    assert!(failed(&verification)[0] == "weights" && verification.faults[0].starts_with("decoder.layers.1.self_attn.k_proj"));
+    assert!(
+        failed(&verification)[0] == "weights"
+            && verification.faults[0].starts_with("decoder.layers.1.self_attn.k_proj")
+    );
 }
 
 #[test]
@@ -217,5 +221,9 @@ fn swapped_nibbles_in_a_graph_fail_its_layers() {
     });
     planned.plan.graphs_mut().for_each(|graph| graph.passes.push(swap.clone()));
     let verification = verify(planned);
-    assert!(failed(&verification) == ["layers"] && verification.faults[0].contains("at encoder.1,"), "{:?}", verification.faults);
+    assert!(
+        failed(&verification) == ["layers"] && verification.faults[0].contains("at encoder.1,"),
+        "{:?}",
+        verification.faults
+    );
 }

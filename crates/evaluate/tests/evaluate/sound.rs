@@ -22,8 +22,8 @@ fn every_target_gives_the_references_words_with_every_output_compared() {
             "{consumer}"
         );
         assert_eq!((verification.faults, verification.warnings), (vec![], vec![]), "{consumer}");
-let moved = accuracy.word_times.map(|times| times.moved);
-assert_eq!(moved, target.contract().word_times.then_some(0), "{consumer}");
+        let moved = accuracy.word_times.map(|times| times.moved);
+        assert_eq!(moved, target.contract().word_times.then_some(0), "{consumer}");
     }
 }
 

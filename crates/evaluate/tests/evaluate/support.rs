@@ -33,7 +33,8 @@ pub fn syllables(sample: u32) -> f32 {
 
 pub fn speech() -> &'static Speech {
     static ONE_WINDOW: LazyLock<Speech> = LazyLock::new(|| {
-        let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("syllables-{}.wav", std::process::id()));
+        let path =
+            std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("syllables-{}.wav", std::process::id()));
         std::fs::copy(recording(0.9, syllables, None).0.path().join("clip.wav"), &path).unwrap();
         Speech::find(&path).unwrap()
     });
@@ -44,7 +45,10 @@ pub fn speech() -> &'static Speech {
 pub fn model_for(target: &dyn Target) -> Checkpoint {
     let mut sizes = miniature::dimensions();
     sizes.vocabulary = if ["ggml", "ctranslate2", "mlx"].contains(&target.format()) { 51_865 } else { 400 };
-    sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = if target.consumer() == "whisperkit" { 224 } else { 24 });
+    sizes
+        .decoder
+        .iter_mut()
+        .for_each(|decoder| decoder.positions = if target.consumer() == "whisperkit" { 224 } else { 24 });
     miniature::reciting(&miniature::checkpoint(sizes, 1), TEXT)
 }
 

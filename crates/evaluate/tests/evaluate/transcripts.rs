@@ -75,7 +75,11 @@ fn steady_sound_and_texts_of_other_speech_are_no_evidence() {
     let (model, options) = (writing(SENTENCE), VerifyOptions::default());
     for ((_folder, speech), check, kind) in [
         (recording(0.9, |_| 0.5, None), "speech", FaultKind::NoSpeech),
-        (recording(0.9, syllables, Some("Wir kriegen zwölf Bücher für jüngere Schüler, bevor wir übermütig wirken")), "texts", FaultKind::TextsDoNotFit),
+        (
+            recording(0.9, syllables, Some("Wir kriegen zwölf Bücher für jüngere Schüler, bevor wir übermütig wirken")),
+            "texts",
+            FaultKind::TextsDoNotFit,
+        ),
     ] {
         assert_eq!(fault(&verify_with(plan(&model, &OpenVinoWhisperCpp, None), &speech, &options), check), Some(kind));
         let compiled = [None, Some("int8")].map(|mode| build(plan(&model, &OpenVinoWhisperCpp, mode)));
@@ -86,8 +90,12 @@ fn steady_sound_and_texts_of_other_speech_are_no_evidence() {
 #[test]
 fn an_encoder_alone_cannot_meet_a_limit_on_words() {
     let whole = writing(SENTENCE);
-    let weights = whole.weights().filter(|(name, _)| name.starts_with("encoder.")).map(|(name, weight)| (name.into(), weight.clone()));
-    let (encoder, mut options) = (Checkpoint::new(weights.collect(), HeadCounts::default()).unwrap(), VerifyOptions::default());
+    let weights = whole
+        .weights()
+        .filter(|(name, _)| name.starts_with("encoder."))
+        .map(|(name, weight)| (name.into(), weight.clone()));
+    let (encoder, mut options) =
+        (Checkpoint::new(weights.collect(), HeadCounts::default()).unwrap(), VerifyOptions::default());
     assert!(verify(plan(&encoder, &OpenVinoWhisperCpp, None)).passed);
     options.max_kl = Some(0.0);
     let verification = verify_with(plan(&encoder, &OpenVinoWhisperCpp, None), speech(), &options);
@@ -101,7 +109,11 @@ fn calibration_speech_is_no_evidence() {
     jobs[0].settings.quantization = Some("int4".into());
     calibrate(&model, &mut jobs, speech(), &()).unwrap();
     let (_folder, other) = recording(0.8, syllables, None);
-    for (speech, kind) in [(speech(), Some(FaultKind::CalibrationSpeech)), (&Speech::built_in(), Some(FaultKind::CalibrationSpeech)), (&other, None)] {
+    for (speech, kind) in [
+        (speech(), Some(FaultKind::CalibrationSpeech)),
+        (&Speech::built_in(), Some(FaultKind::CalibrationSpeech)),
+        (&other, None),
+    ] {
         let planned = Planned::new(&model, jobs[0].target, &jobs[0].settings).unwrap();
         assert_eq!(fault(&verify_with(planned, speech, &VerifyOptions::default()), "held_out"), kind);
     }
@@ -110,17 +122,24 @@ fn calibration_speech_is_no_evidence() {
 #[test]
 fn the_wrong_alignment_heads_fail_word_times_and_nothing_else() {
     let mut sizes = *writing("").dimensions();
-    (sizes.encoder.positions, sizes.decoder) = (500, sizes.decoder.map(|mut decoder| {
-        decoder.positions = 224;
-        decoder
-    }));
-    let model = reciting(&miniature::checkpoint(sizes, 1), &[SENTENCE, "and then it sank in a storm by night while we all slept"].join(" "));
+    (sizes.encoder.positions, sizes.decoder) = (
+        500,
+        sizes.decoder.map(|mut decoder| {
+            decoder.positions = 224;
+            decoder
+        }),
+    );
+    let model = reciting(
+        &miniature::checkpoint(sizes, 1),
+        &[SENTENCE, "and then it sank in a storm by night while we all slept"].join(" "),
+    );
     let planned = with_pass(plan(&model, &OnnxSherpa, None), |module| {
         module.rewrite(|builder, node, operands| match &node.op {
             Op::Attention(how) if !how.probabilities.is_empty() => {
                 let mut wrong = Attention::new(how.heads, -how.scale, how.mask);
                 wrong.probabilities = how.probabilities.clone();
-                let (mut results, others) = (builder.apply_all(node.op.clone(), operands)?, builder.apply_all(Op::Attention(wrong), operands)?);
+                let (mut results, others) =
+                    (builder.apply_all(node.op.clone(), operands)?, builder.apply_all(Op::Attention(wrong), operands)?);
                 results[1..].copy_from_slice(&others[1..]);
                 Ok(Some(results))
             }
@@ -144,9 +163,11 @@ fn compare_goes_by_size_leaves_out_unfit_modes_and_keeps_its_rows_when_cancelled
     let (model, job) = (model_for(&GgmlWhisperCpp), Job { target: &GgmlWhisperCpp, settings: Settings::new("mini") });
     assert!(jobs_for_modes(&model, &job, &["q4_k"]).is_err());
     let jobs = jobs_for_modes(&model, &job, &[]).unwrap();
-    let compiled = Vec::from_iter(jobs.iter().map(|job| wgc_driver::compile(&model, job.target, &job.settings).unwrap()));
+    let compiled =
+        Vec::from_iter(jobs.iter().map(|job| wgc_driver::compile(&model, job.target, &job.settings).unwrap()));
     let (options, mut shown) = (VerifyOptions::default(), Vec::new());
-    let whole = compare(&compiled, speech(), &options, &(), &mut |row| shown.push(row.compiled.plan.recipe.name())).unwrap();
+    let whole =
+        compare(&compiled, speech(), &options, &(), &mut |row| shown.push(row.compiled.plan.recipe.name())).unwrap();
     assert_eq!(shown, ["f16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]);
     // No word changes in any mode, and five words are no evidence for one.
     assert!(whole.rows.iter().all(|row| row.accuracy.changed_words == 0.0) && whole.recommended == Ok(0));

@@ -39,7 +39,7 @@ impl<T: Pod + Into<f32> + Send + Sync> Spilled<T> {
     fn constant(spill: &Arc<Spill>, weight: &Constant, numbers: &[T]) -> io::Result<Constant> {
         let leaf = Self(spill.clone(), spill.append(numbers)?, PhantomData);
         let ((file, tensor), rows) = (weight.origin().unwrap_or_default(), weight.row_count());
-Ok(Constant::lazy(file, tensor, &[rows, numbers.len() / rows], leaf))
+        Ok(Constant::lazy(file, tensor, &[rows, numbers.len() / rows], leaf))
     }
 }
 

@@ -29,7 +29,11 @@ fn dimensions(vocabulary: usize) -> Dimensions {
 }
 
 fn weights(dimensions: Dimensions) -> Weights {
-    dimensions.tensors().map(|(name, shape)| (name.clone(), miniature::weight(&name, &shape, 1))).collect()
+    dimensions
+        .tensors()
+        .map(|(id, shape)| (id.to_string(), shape))
+        .map(|(name, shape)| (name.clone(), miniature::weight(&name, &shape, 1)))
+        .collect()
 }
 
 /// The largest relative L2 error of any of `found`'s weights.

@@ -19,7 +19,8 @@ const WEIGHTS: &str = "model.safetensors";
 
 /// The tensors of a miniature model whose names pass `keep`.
 fn safetensors(keep: impl Fn(&str) -> bool) -> Vec<u8> {
-    let tensors = miniature::dimensions().tensors().filter(|(name, _)| keep(name));
+    let tensors =
+        miniature::dimensions().tensors().map(|(id, shape)| (id.to_string(), shape)).filter(|(name, _)| keep(name));
     let zeros = vec![0; 1 << 20];
     let view =
         |shape: Vec<usize>| TensorView::new(Dtype::F16, shape.clone(), &zeros[..2 * shape.iter().product::<usize>()]);
@@ -111,7 +112,8 @@ fn a_new_commit_fetches_only_what_changed() {
 fn shards_in_a_subfolder_of_another_revision() {
     let user = User::new();
     let half = |name: &str| format!("{}.safetensors", &name[..7]);
-    let map: BTreeMap<_, _> = miniature::dimensions().tensors().map(|(name, _)| (name.clone(), half(&name))).collect();
+    let map: BTreeMap<_, _> =
+        miniature::dimensions().tensors().map(|(id, _)| (id.to_string(), half(&id.to_string()))).collect();
     user.hub.state().revisions.insert("refs/pr/1", "c".repeat(40));
     user.hub.state().files.extend([
         ("v2/model.safetensors.index.json".into(), json!({"weight_map": map}).to_string().into()),

@@ -53,7 +53,11 @@ fn model_of_width(width: usize) -> Weights {
     let decoder = dimensions.decoder.as_mut().unwrap();
     (decoder.layers, decoder.hidden, decoder.positions) = (1, 4 * width, 6);
     (dimensions.encoder.hidden, dimensions.encoder.positions) = (4 * width, 7);
-    dimensions.tensors().map(|(name, shape)| (name.clone(), random(&name, &shape))).collect()
+    dimensions
+        .tensors()
+        .map(|(id, shape)| (id.to_string(), shape))
+        .map(|(name, shape)| (name.clone(), random(&name, &shape)))
+        .collect()
 }
 
 fn renamed(weights: &Weights, rename: impl Fn(&str) -> String) -> Weights {

@@ -34,7 +34,7 @@ fn bare_weights_get_openais_settings() {
 
 #[test]
 fn an_english_model_gets_no_languages() {
-    let generation = file(&build(model(51_864), &[]).unwrap(), "generation_config.json");
+    let generation = build(model(51_864), &[]).unwrap().json("generation_config.json");
     assert_eq!((&generation["is_multilingual"], generation.get("lang_to_id")), (&json!(false), None));
     assert_eq!(generation["forced_decoder_ids"], json!([[1, 50_362]]));
 }
@@ -82,7 +82,7 @@ fn stale_heads_and_ids_are_replaced_with_a_warning() {
 #[test]
 fn ids_must_be_whole_numbers() {
     let with = |ids| build(model(300), &[("generation_config.json", json!({"suppress_tokens": ids}))]);
-    assert!(with(json!([5.0, 6])).unwrap().files() == with(json!([5, 6])).unwrap().files());
+    assert!(with(json!([5.0, 6])).unwrap().files().eq(with(json!([5, 6])).unwrap().files()));
     let message = with(json!([5, "6"])).err().unwrap().to_string();
     assert!(message.contains(r#"generation_config.json: suppress_tokens holds "6""#), "{message}");
 }
@@ -90,7 +90,7 @@ fn ids_must_be_whole_numbers() {
 #[test]
 fn the_tokenizer_lists_every_token_once() {
     let (checkpoint, saved) = (model(300), tempfile::NamedTempFile::new().unwrap());
-    std::fs::write(&saved, file(&build(checkpoint.clone(), &[]).unwrap(), "tokenizer.json").to_string()).unwrap();
+    std::fs::write(&saved, build(checkpoint.clone(), &[]).unwrap().json("tokenizer.json").to_string()).unwrap();
     let Tokenizer { vocabulary, added, merges } = Tokenizer::read(saved.path()).unwrap();
     let listed = vocabulary.into_iter().chain(added.into_iter().map(|token| (token.id, token.content.into())));
     let expected = checkpoint.vocabulary().unwrap();
@@ -102,5 +102,5 @@ fn the_tokenizer_lists_every_token_once() {
 fn written_files_are_a_fixed_point() {
     let first = build(model(300), &[]).unwrap();
     let own: Vec<_> = first.files().into_iter().map(|(name, _)| (name, first.json(name))).collect();
-    assert!(build(model(300), &own).unwrap().files() == first.files());
+    assert!(build(model(300), &own).unwrap().files().eq(first.files()));
 }

@@ -24,7 +24,10 @@ fn standard_ids_are_openais() {
             [0, 1, 3, 4, 5].map(|offset| Some(translate + offset))
         );
         assert_eq!((vocabulary.id("<|30.00|>"), vocabulary.id(" Hello")), (Some(size - 1), Some(hello)));
-        assert_eq!(special.prompt(special.language("de")).len(), if size == 51_864 { 2 } else { 4 });
+        assert_eq!(
+            special.prompt(special.language("de"), crate::Task::Transcribe).len(),
+            if size == 51_864 { 2 } else { 4 }
+        );
         assert_eq!(vocabulary.merges().len(), 50_000);
         assert_eq!(vocabulary.merges()[0], (b" ".to_vec(), b"t".to_vec()));
         assert!(vocabulary.is_assumed());
@@ -35,7 +38,7 @@ fn standard_ids_are_openais() {
 #[test]
 fn decoding_joins_split_characters_and_drops_markers() {
     let vocabulary = Vocabulary::miniature(300).unwrap();
-    let mut ids = vocabulary.special().prompt(vocabulary.special().language("zh"));
+    let mut ids = vocabulary.special().prompt(vocabulary.special().language("zh"), crate::Task::Transcribe);
     ids.extend(vocabulary.id("<|0.02|>"));
     ids.extend([" the", " 语"].iter().flat_map(|word| vocabulary.encode_word(word)));
     ids.extend([vocabulary.special().end_of_text, 300]);

@@ -102,7 +102,7 @@ fn a_ggml_file_reads_back_with_its_vocabulary() {
     assert!(!read.vocabulary().unwrap().is_assumed());
 
     let stderr = workspace.compile("ggml/ggml-mini.bin -o ggml --quantize q8_0 --name x", 0);
-    assert!(stderr.lines().all(|warning| warning.contains("hears 1 s at a time")), "{stderr}");
+    assert!(stderr.lines().all(|warning| warning.contains("takes 1 s at a time")), "{stderr}");
     let before = fs::read(workspace.path("ggml/ggml-mini.bin")).unwrap();
     workspace.compile("ggml/ggml-mini.bin -o ggml", 1);
     assert!(fs::read(workspace.path("ggml/ggml-mini.bin")).unwrap() == before);
@@ -119,9 +119,11 @@ fn a_quantized_ggml_file_holds_what_the_plan_says_and_names_its_encoders() {
 
     let mut settings = wgc::Settings::new("mini");
     settings.quantization = Some("q5_1".into());
-    let plan =
-        wgc::Target::plan(&wgc::targets::GgmlWhisperCpp, &workspace.open("mini.safetensors"), &settings).unwrap();
-    let stored = plan.stored_model.unwrap().weights().map(|(name, weight)| (name.into(), weight.clone())).collect();
+    let original = workspace.open("mini.safetensors");
+    let plan = wgc::Target::plan(&wgc::targets::GgmlWhisperCpp, &original, &settings).unwrap().recipe.weights;
+    let planned =
+        |id, weight: &Constant| plan.compress(id, weight).unwrap().map_or(weight.clone(), |codes| codes.values());
+    let stored = original.weights_by_id().map(|(id, weight)| (id.to_string(), planned(id, weight))).collect();
     assert_eq!(worst_error(&read, &stored), 0.0);
 
     assert!(workspace.compile("ggml/ggml-mini-q5_1.bin -o openvino", 0).contains("original checkpoint"));

@@ -20,16 +20,21 @@ fn sandbox() -> Sandbox {
 fn each_kind_of_target_gets_closer_at_the_same_size() {
     let sandbox = sandbox();
     sandbox.write("other.wav", beeps(0.7));
+    let compare =
+        "compare m.safetensors -o ggml --quantize q4_0 --audio other.wav --max-wer-increase 1000 --calibrate speech";
+    assert!(sandbox.json(compare)["command"].as_str().unwrap().ends_with(" --quantize q4_0 --calibrate speech"));
+
+    // Unlike one that recites a text, this model depends on the audio.
+    let random = wgc_whisper::miniature::checkpoint(*wgc::open(sandbox.path("m.safetensors")).unwrap().dimensions(), 0);
+    sandbox.save("m.safetensors", &random, |_, _| {});
     for target in [
         "ggml --quantize q4_0",
         "coreml --quantize palette4",
         "openvino --quantize int4 --fold-layer-norm True",
         "onnx --quantize w8a8,int4",
     ] {
-        let [rounded, calibrated] = ["", " --calibrate speech"].map(|option| {
-            sandbox
-                .json(&format!("compare m.safetensors -o {target} --audio other.wav --max-wer-increase 1000{option}"))
-        });
+        let [rounded, calibrated] = ["", " --calibrate speech"]
+            .map(|option| sandbox.json(&format!("compare m.safetensors -o {target} --audio other.wav{option}")));
         for (before, after) in
             rounded["rows"].as_array().unwrap().iter().zip(calibrated["rows"].as_array().unwrap()).skip(1)
         {
@@ -39,9 +44,10 @@ fn each_kind_of_target_gets_closer_at_the_same_size() {
                 "{target}\n{before}\n{after}"
             );
             assert!((number(after, "/bytes") / number(before, "/bytes") - 1.0).abs() < 1e-3, "{target}");
-            assert!(after["passed"] == true && after["calibration"]["clips"] == 2, "{after}");
+            let mut checks =
+                after["checks"].as_array().unwrap().iter().filter(|check| check["question"] == "faithfulness");
+            assert!(checks.all(|check| check["passed"] == true) && after["calibration"]["clips"] == 2, "{after}");
         }
-        assert!(calibrated["command"].as_str().unwrap().ends_with(" --calibrate speech"));
         assert!(!calibrated["warnings"].to_string().contains("calibrate"));
     }
 }

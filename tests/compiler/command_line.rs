@@ -83,7 +83,7 @@ fn bad_usage_exits_with_2_and_says_what_fits() {
         ("-o coreml --quantize int4", &["int8, palette6, palette4"]),
         ("-o coreml --quantize int8,palette4", &["one of them"]),
         ("-o coreml --quantize False --precision f16", &["means f32"]),
-        ("-o migraphx --for whisper-mgx,amd-example", &["both write encoder_model.onnx"]),
+        ("-o migraphx --for whisper-mgx,amd-example", &["would both write"]),
         ("-o coreml --name ../up", &["--name"]),
         ("-o coreml --audio-ctx 0", &["--audio-ctx"]),
     ];
@@ -99,7 +99,11 @@ fn a_window_that_cannot_be_used_is_refused_with_the_reason() {
         2,
         &["always feeds 30 seconds"],
     );
-    sandbox.fail(&format!("compile {MODEL} -o openvino --for genai --audio-ctx 25"), 1, &["multiple of 50"]);
+    sandbox.fail(
+        &format!("compile {MODEL} -o openvino --for genai --encoder-only --audio-ctx 25"),
+        1,
+        &["multiple of 50"],
+    );
     sandbox.fail(&format!("compile {MODEL} -o openvino --audio-ctx 51"), 1, &["from 1 to 50"]);
 }
 

@@ -70,7 +70,7 @@ fn a_file_that_is_edited_or_not_wgcs_is_replaced_only_by_force() {
         ("-o ggml", "ggml-m.bin", false, "does not list"),
         ("-o mlx", "weights.safetensors", false, "does not list"),
         ("--for sherpa-onnx", "m-encoder.onnx", false, "does not list"),
-        ("-o ggml", MANIFEST, true, "not valid JSON"),
+        ("-o ggml", MANIFEST, true, "no manifest of"),
     ] {
         _ = fs::remove_dir_all(sandbox.path("out"));
         let (compile, path) = (format!("compile {WHOLE} {target} --out-dir out"), format!("out/{name}"));

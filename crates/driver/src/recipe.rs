@@ -9,7 +9,7 @@ use wgc_passes::{
 use wgc_quantize::{Mode, Tolerance};
 use wgc_whisper::Checkpoint;
 
-use crate::{Arithmetic, Contract, Form, Precision, Settings, VERSION, WeightPlan};
+use crate::{Arithmetic, Contract, Form, Precision, Settings, Target, VERSION, WeightPlan};
 
 /// What a recipe needs besides the user's settings.
 #[derive(Clone, Debug)]
@@ -54,14 +54,39 @@ impl Recipe {
     ///
     /// Quantizing turns the default for folding off, since folded weights quantize worse.
     pub fn new(settings: &Settings, precision: Precision, fold_layer_norm: bool) -> Self {
-        let contract = settings.context.as_ref().map_or(Contract::new(""), |context| context.contract.clone());
-        Self::for_contract(contract, settings, precision, fold_layer_norm)
+        match &settings.context {
+            Some(Context { model, contract, .. }) => {
+                Self::build(contract.clone(), Some(model), Mode::named, settings, precision, fold_layer_norm)
+            }
+            None => Self::build(Contract::new(""), None, Mode::named, settings, precision, fold_layer_norm),
+        }
     }
 
-    /// The same for a given contract, which then holds even if another target wraps this one.
-    pub fn for_contract(contract: Contract, settings: &Settings, precision: Precision, fold_layer_norm: bool) -> Self {
-        let (model, mode) = settings.context.as_ref().map(|context| (&context.model, context.mode)).unzip();
-        let (mode, calibration) = (mode.flatten(), settings.calibration.as_deref());
+    /// The same from a target's own contract and modes, which then hold even if another target wraps this one.
+    pub fn for_target(
+        target: &dyn Target,
+        model: &Checkpoint,
+        settings: &Settings,
+        precision: Precision,
+        fold_layer_norm: bool,
+    ) -> Self {
+        Self::build(target.contract(), Some(model), |name| target.mode(name), settings, precision, fold_layer_norm)
+    }
+
+    fn build(
+        contract: Contract,
+        model: Option<&Checkpoint>,
+        mode_named: impl Fn(&str) -> Option<Mode>,
+        settings: &Settings,
+        precision: Precision,
+        fold_layer_norm: bool,
+    ) -> Self {
+        let resolved = settings.context.as_ref().and_then(|context| context.mode);
+        let mode = settings
+            .quantization
+            .as_deref()
+            .and_then(|name| resolved.filter(|mode| mode.name == name).or_else(|| mode_named(name)));
+        let calibration = settings.calibration.as_deref();
         let plan = |(model, usual)| WeightPlan::new(model, usual, contract.form, calibration);
         Self {
             precision: settings.precision.unwrap_or(precision),

@@ -13,8 +13,8 @@ use crate::whisper_cpp;
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "palette6", "palette4"];
 
 /// Core ML models default to f16, folded and laid out for the Neural Engine.
-pub(crate) fn new_plan(contract: Contract, settings: &Settings, usage: &str) -> Plan {
-    let mut recipe = Recipe::for_contract(contract, settings, Precision::F16, true);
+pub(crate) fn new_plan(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings, usage: &str) -> Plan {
+    let mut recipe = Recipe::for_target(target, checkpoint, settings, Precision::F16, true);
     recipe.optimize_ane = settings.optimize_ane.unwrap_or(true);
     let mut plan = Plan::new(recipe, usage);
     if plan.recipe.precision == Precision::F32 {
@@ -76,7 +76,7 @@ impl Target for CoreMlWhisperCpp {
             bundle("encoder"),
             whisper_cpp::command(checkpoint, settings, &model)
         );
-        let mut plan = new_plan(self.contract(), settings, &usage);
+        let mut plan = new_plan(self, checkpoint, settings, &usage);
         plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
         // whisper.cpp copies the output's bytes without looking at their type or layout.
         let encoder = Graph::encoder(checkpoint, &format!("coreml-encoder-{name}"), ["logmel_data", "output"], 1)?;
@@ -118,7 +118,7 @@ impl Target for CoreMlWhisperCoreMl {
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let usage =
             "Add the .mlpackage files to an Xcode project, or open the .mlmodelc ones with MLModel(contentsOf:).";
-        let mut plan = new_plan(self.contract(), settings, usage);
+        let mut plan = new_plan(self, checkpoint, settings, usage);
         let ports = [("logmel_data", Layout::Rows), ("output", Layout::ChannelsFirst)];
         plan.add(emitter(settings), [Graph::encoder_with(checkpoint, "encoderANE", ports, DType::F32, 1)?]);
         if !settings.encoder_only {

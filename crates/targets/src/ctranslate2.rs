@@ -48,7 +48,7 @@ impl Target for CTranslate2FasterWhisper {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let (decoder, recipe) =
-            (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(self.contract(), settings));
+            (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(self, checkpoint, settings));
         let usage = format!(
             "In Python:\n  faster_whisper.WhisperModel({}{}).transcribe(audio{})",
             quoted_folder(settings),

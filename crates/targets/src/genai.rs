@@ -40,7 +40,7 @@ impl Target for OpenVinoGenAi {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let mut plan = Plan::new(openvino::recipe(self.contract(), settings), &usage(checkpoint.prompt(), settings));
+        let mut plan = Plan::new(openvino::recipe(self, checkpoint, settings), &usage(checkpoint.prompt(), settings));
         // With the second, the pipeline takes the decoder for one without state.
         plan.stale_files =
             ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();

@@ -36,7 +36,7 @@ impl Target for GgmlWhisperCpp {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let recipe = weights_only::recipe(self.contract(), settings);
+        let recipe = weights_only::recipe(self, checkpoint, settings);
         check_model(checkpoint, &recipe)?;
         let mut file = Contents::from(header(checkpoint, &recipe)?.to_bytes());
         for (id, weight) in checkpoint.weights_by_id() {

@@ -30,7 +30,9 @@ macro_rules! target {
             }
 
             fn contract(&self) -> Contract {
-                contract()
+                let mut contract = Contract::new("MIGraphX");
+                contract.static_shapes = true;
+                contract
             }
 
             fn quantizations(&self) -> &[&str] {
@@ -42,7 +44,7 @@ macro_rules! target {
             }
 
             fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-                plan(checkpoint, settings, $input_prefix, $advice)
+                plan(self, checkpoint, settings, $input_prefix, $advice)
             }
         }
     };
@@ -51,17 +53,17 @@ macro_rules! target {
 target!(MiGraphXWhisperMgx, "whisper-mgx", "decoder_", "");
 target!(MiGraphXAmdExample, "amd-example", "", ASR_PY);
 
-fn contract() -> Contract {
-    let mut contract = Contract::new("MIGraphX");
-    contract.static_shapes = true;
-    contract
-}
-
-fn plan(checkpoint: &Checkpoint, settings: &Settings, input_prefix: &str, advice: &str) -> Result<Plan> {
+fn plan(
+    target: &dyn Target,
+    checkpoint: &Checkpoint,
+    settings: &Settings,
+    input_prefix: &str,
+    advice: &str,
+) -> Result<Plan> {
     let usage = "Keep the files together. Shapes are static, so each model loads as it is:\n  \
                  model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
                  cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";
-    let mut plan = Plan::new(onnx::recipe(contract(), settings), usage);
+    let mut plan = Plan::new(onnx::recipe(target, checkpoint, settings), usage);
     plan.usage += advice;
     if settings.quantization.as_deref() == Some("int4") {
         plan.usage += "\nFor int4, use ROCm 6.4 or later.";

@@ -53,7 +53,7 @@ impl Target for MlxWhisper {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         weights_only::require_usual_layers(FORMAT, checkpoint, || ELSEWHERE)?;
-        let recipe = weights_only::recipe(self.contract(), settings);
+        let recipe = weights_only::recipe(self, checkpoint, settings);
         let usage = format!(
             "In Python:\n  mlx_whisper.transcribe(audio, path_or_hf_repo={}{}{})",
             quoted_folder(settings),

@@ -3,14 +3,14 @@
 use wgc_api::ir::{self, Builder, Cache, DType, Dim, Layout, Node, Op, Value, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::whisper::Decoding;
-use wgc_api::{Checkpoint, Contract, Graph, Precision, Recipe, Result, Settings, Signal, Signature};
+use wgc_api::{Checkpoint, Graph, Precision, Recipe, Result, Settings, Signal, Signature, Target};
 
 /// The input of the merged decoder that says whether there is a past.
 pub(crate) const SWITCH: &str = "use_cache_branch";
 
 /// ONNX defaults to f32, where folding is exact. In f16 it would round weights that were exact.
-pub(crate) fn recipe(contract: Contract, settings: &Settings) -> Recipe {
-    Recipe::for_contract(contract, settings, Precision::F32, settings.precision != Some(Precision::F16))
+pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings) -> Recipe {
+    Recipe::for_target(target, checkpoint, settings, Precision::F32, settings.precision != Some(Precision::F16))
 }
 
 pub(crate) fn encoder(checkpoint: &Checkpoint, stem: &str) -> Result<Graph> {

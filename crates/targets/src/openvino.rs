@@ -10,8 +10,8 @@ use crate::{POOL_SILENCE, whisper_cpp};
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "w8a8", "int4"];
 
 /// OpenVINO stores f16 by default. Folding would lose exactness and gain no speed.
-pub(crate) fn recipe(contract: Contract, settings: &Settings) -> Recipe {
-    Recipe::for_contract(contract, settings, Precision::F16, false)
+pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings) -> Recipe {
+    Recipe::for_target(target, checkpoint, settings, Precision::F16, false)
 }
 
 /// The NPU needs static shapes.
@@ -60,7 +60,7 @@ impl Target for OpenVinoWhisperCpp {
             devices(settings),
             whisper_cpp::command(checkpoint, settings, &model)
         );
-        let mut plan = Plan::new(recipe(self.contract(), settings), &usage);
+        let mut plan = Plan::new(recipe(self, checkpoint, settings), &usage);
         if settings.quantization.as_deref() == Some("int4") {
             plan.usage += "\nFor int4, use OpenVINO 2024.2 or later. An older one can give nonsense and no error.";
         }

@@ -39,7 +39,7 @@ impl Target for OnnxOptimum {
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let folder = quoted_folder(settings);
         let usage = format!("In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained({folder})");
-        let mut plan = Plan::new(onnx::recipe(self.contract(), settings), &usage);
+        let mut plan = Plan::new(onnx::recipe(self, checkpoint, settings), &usage);
         plan.stale_files = ["decoder_model.onnx", "**/*decoder*merged*.onnx"].map(String::from).into();
         plan.add(Onnx::new("encoder_model.onnx_data"), [encoder(checkpoint, "encoder_model")?]);
         if !settings.encoder_only {

@@ -2,7 +2,7 @@
 
 use wgc_api::emit::{Emitter, Files, Onnx, Unit};
 use wgc_api::ir::{self, Encoding, Module, Node, Op};
-use wgc_api::{Contract, Graph, Mode, Precision, Recipe, Settings};
+use wgc_api::{Checkpoint, Graph, Mode, Precision, Recipe, Settings, Target};
 
 use crate::onnx;
 
@@ -19,8 +19,8 @@ pub(crate) fn mode(name: &str) -> Option<Mode> {
 }
 
 /// With a mode, the matrices that it spares are stored in f16. They are widened once, as the model loads.
-pub(crate) fn recipe(contract: Contract, settings: &Settings) -> Recipe {
-    let mut recipe = onnx::recipe(contract, settings);
+pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings) -> Recipe {
+    let mut recipe = onnx::recipe(target, checkpoint, settings);
     if settings.quantization.is_some() {
         (recipe.precision, recipe.computes_in_f32) = (settings.precision.unwrap_or(Precision::F16), true);
     }

@@ -52,7 +52,7 @@ impl Target for OnnxSherpa {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let (sizes, recipe) =
-            (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(self.contract(), settings));
+            (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(self, checkpoint, settings));
         let (suffix, bytes) = match (recipe.mode, recipe.precision) {
             (Some(_), _) => (".int8", QUANTIZED_BYTES),
             (None, Precision::F16) => (".fp16", 2.0),

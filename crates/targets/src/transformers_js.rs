@@ -59,7 +59,7 @@ impl Target for OnnxTransformersJs {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let mut recipe = portable::recipe(self.contract(), settings);
+        let mut recipe = portable::recipe(self, checkpoint, settings);
         let dtype = match (settings.quantization.as_deref(), settings.precision == Some(Precision::F16)) {
             (None, false) => FP32,
             (None, true) => FP16,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use wgc_api::whisper::{Prompt, Stack, Task};
-use wgc_api::{Checkpoint, Contract, Error, Form, Precision, Recipe, Result, Settings};
+use wgc_api::{Checkpoint, Contract, Error, Form, Precision, Recipe, Result, Settings, Target};
 
 /// What holds for each of these runtimes.
 pub(crate) fn contract(name: &str, quantizes_convolutions: bool) -> Contract {
@@ -12,8 +12,8 @@ pub(crate) fn contract(name: &str, quantizes_convolutions: bool) -> Contract {
 }
 
 /// f16 by default.
-pub(crate) fn recipe(contract: Contract, settings: &Settings) -> Recipe {
-    Recipe::for_contract(contract, settings, Precision::F16, false)
+pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings) -> Recipe {
+    Recipe::for_target(target, checkpoint, settings, Precision::F16, false)
 }
 
 /// The refusal of a model that a format cannot hold.

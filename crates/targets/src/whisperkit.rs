@@ -49,7 +49,7 @@ impl Target for CoreMlWhisperKit {
         if !settings.encoder_only {
             check(checkpoint)?;
         }
-        let mut plan = coreml::new_plan(self.contract(), settings, &usage(checkpoint.prompt()));
+        let mut plan = coreml::new_plan(self, checkpoint, settings, &usage(checkpoint.prompt()));
         // A prefill model holds the caches of another decoder's prompts.
         let stale =
             ["TextDecoder.mlmodelc", "TextDecoderContextPrefill.mlmodelc", "TextDecoderContextPrefill.mlpackage"];

@@ -93,7 +93,12 @@ impl Manifest {
         if !path.exists() {
             return Ok(Self::default());
         }
-        let damaged = |error| Error::Refused(format!("{error}. Choose another --out-dir, or add --force"));
+        let damaged = |_| {
+            Error::Refused(format!(
+                "{}: this is no manifest of wgc's. Choose another --out-dir, or add --force",
+                path.display()
+            ))
+        };
         let Versioned { version } = read_json(&path).map_err(damaged)?;
         if version > FORMAT_VERSION {
             return Err(Error::Refused(format!(

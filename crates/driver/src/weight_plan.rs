@@ -57,7 +57,11 @@ impl WeightPlan {
 
     /// The pass that applies the plan to a graph.
     pub fn pass(&self) -> Quantize {
-        Quantize(self.iter().map(|(id, storage)| (id.scope(), storage.clone())).collect())
+        // The token embedding also gives the logits, unless a matrix of their own comes later and takes its place.
+        let tied = self
+            .get(Half::Decoder.weight(Part::TokenEmbedding))
+            .map(|storage| (Half::Decoder.weight(Part::Logits), storage));
+        Quantize(tied.into_iter().chain(self.iter()).map(|(id, storage)| (id.scope(), storage.clone())).collect())
     }
 
     pub(crate) fn retain(&mut self, is_written: impl Fn(WeightId) -> bool) {

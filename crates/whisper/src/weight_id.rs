@@ -18,7 +18,7 @@ pub enum AttentionKind {
     CrossAttention,
 }
 
-/// A part of a half, or of one of its layers, in the order of use.
+/// A part of a half, or of one of its layers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
 pub enum Part {

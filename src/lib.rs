@@ -22,8 +22,9 @@ pub mod cli;
 pub mod evaluate {
     pub use wgc_evaluate::{
         Accuracy, Check, ClipAccuracy, Comparison, Derailment, Fault, FaultKind, GraphReport, LayerReport,
-        OutputReport, Question, Reference, Row, SpeechUsed, Timestamps, Transcripts, Verdict, Verification,
-        VerifyOptions, WindowTranscripts, WordTimes, calibrate, compare, jobs_for_modes, transcribe, verify,
+        OutputReport, Question, Reference, Row, Run, SpeechUsed, Timestamps, Transcripts, Verdict, Verification,
+        VerifyOptions, WindowTranscripts, WordTimes, calibrate, check_runtime, compare, jobs_for_modes, transcribe,
+        verify,
     };
     pub use wgc_speech::{Clip, Error as SpeechError, Speech};
 }

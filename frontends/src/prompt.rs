@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use wgc_codecs::huggingface::read_json;
-use wgc_whisper::vocabulary::{SpecialTokens, Vocabulary};
+use wgc_whisper::vocabulary::{SpecialTokens, TokenKind, Vocabulary};
 use wgc_whisper::{Checkpoint, Error, Prompt, Provenance, Task, language_code};
 
 /// The mel bins of the only standard models that have 51866 tokens.
@@ -113,9 +113,40 @@ pub(crate) fn check_placed_ids(files: &Provenance, mels: usize, vocabulary: &Voc
             .map(|config| format!("{}: forced_decoder_ids", config.path.display())),
     };
     evidence.map_or(Ok(()), |evidence| {
-        Err(Error::SideFile(format!(
+        Err(Error::NoTokenizer(format!(
             "{evidence} shows that the model does not have the standard vocabulary of {size} tokens. \
              Put its tokenizer.json in the same folder as its weights"
+        )))
+    })
+}
+
+/// Refuses a tokenizer that fits neither the weights nor the configs, as one copied from another model does.
+/// Where it fits the weights, the configs' ids are the stale ones.
+pub(crate) fn check_listed_ids(files: &Provenance, mels: usize, vocabulary: &Vocabulary) -> Result<(), Error> {
+    let (special, size) = (vocabulary.special(), vocabulary.tokens().len());
+    let unnamed = vocabulary.tokens().iter().filter(|token| token.kind == TokenKind::Unnamed).count();
+    if unnamed == 0 {
+        return Ok(());
+    }
+    let disagreement = |config: &Config| {
+        let ids = [
+            ("<|notimestamps|>", config.id("no_timestamps_token_id"), special.no_timestamps),
+            ("<|transcribe|>", config.task_id(Task::Transcribe), special.transcribe),
+            ("<|startoftranscript|>", config.id("decoder_start_token_id"), Some(special.start_of_transcript)),
+        ];
+        ids.into_iter().find_map(|(token, stated, listed)| {
+            let (stated, listed) = stated.zip(listed).filter(|(stated, listed)| stated != listed)?;
+            Some(format!("it gives {token} the id {listed}, where {} has {stated}", config.path.display()))
+        })
+    };
+    let configs = configs(files)?;
+    let is_unconfirmed = configs[0].id("no_timestamps_token_id").is_none() && (mels, size) == LARGE_V3;
+    let by_shape = || is_unconfirmed.then(|| "the weights have the shape of large-v3, which has other ids".into());
+    configs.iter().find_map(disagreement).or_else(by_shape).map_or(Ok(()), |evidence| {
+        Err(Error::SideFile(format!(
+            "this tokenizer is another model's: it names {} of the {size} tokens, and {evidence}. \
+             Use the tokenizer that was saved with these weights",
+            size - unnamed
         )))
     })
 }

@@ -14,7 +14,7 @@ use wgc_whisper::{Checkpoint, Error, Provenance};
 use crate::layout::{TOKEN_LIST, TOKENIZER, VOCABULARIES};
 use crate::limits;
 use crate::paths::file_name;
-use crate::prompt::check_placed_ids;
+use crate::prompt::{check_listed_ids, check_placed_ids};
 
 /// Arranges for the tokenizer among the checkpoint's side files, or else the standard one, to be read when needed.
 pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
@@ -32,8 +32,8 @@ pub(crate) fn attach(checkpoint: Checkpoint) -> Checkpoint {
             return Err(Error::SideFile(format!("{path}: is truncated: it has {listed} of the model's {size} tokens")));
         }
         let lists_specials = !tokenizer.added.is_empty() || tokenizer.vocabulary.len() >= size;
-        let vocabulary =
-            fit(tokenizer, size).map_err(|error| Error::SideFile(format!("{}: {error}", path.display())))?;
+        let fitted = fit(tokenizer, size).and_then(|fitted| check_listed_ids(&files, mels, &fitted).map(|()| fitted));
+        let vocabulary = fitted.map_err(|error| Error::SideFile(format!("{}: {error}", path.display())))?;
         if lists_specials { Ok(vocabulary) } else { checked(vocabulary) }
     })
 }

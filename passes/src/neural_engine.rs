@@ -89,7 +89,15 @@ impl Converter<'_> {
     /// Applies an op channels-first, and returns its results in rows. Those that nobody reads are dropped as dead.
     fn convert(&mut self, op: &Op, operands: &[Value]) -> Result<Vec<Value>> {
         let results = match (op, op.call(operands)) {
-            (_, Call::Linear { x, weight, bias }) => vec![self.linear(x, weight, bias)?],
+            (_, Call::Linear { x, weight, bias }) => match self.linear(x, weight, bias)? {
+                whole if whole.len() == 1 => whole,
+                // Joined channels-first, the pieces would pass the limit that they were cut for.
+                pieces => {
+                    let rows = pieces.into_iter().map(|piece| self.rewriter.to_rows(piece));
+                    let rows = rows.collect::<Result<Vec<_>>>()?;
+                    return Ok(vec![self.rewriter.concat(&rows, 2)?]);
+                }
+            },
             (&Op::LayerNorm { epsilon, .. }, Call::LayerNorm { x, affine }) => {
                 let operands: Vec<_> =
                     [self.channels_first(x)?].into_iter().chain(affine.into_iter().flatten()).collect();
@@ -129,7 +137,8 @@ impl Converter<'_> {
         Ok(converted)
     }
 
-    fn linear(&mut self, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
+    /// The result, in pieces of at most [`MAX_AXIS`] channels.
+    fn linear(&mut self, x: Value, weight: Value, bias: Option<Value>) -> Result<Vec<Value>> {
         let x = self.channels_first(x)?;
         let builder = &mut self.rewriter;
         let biases = bias.map(|bias| builder.chunks(bias, 0, MAX_AXIS)).transpose()?;
@@ -140,7 +149,7 @@ impl Converter<'_> {
             operands.extend(biases.as_ref().map(|biases| biases[index]));
             pieces.push(builder.apply(Op::Conv { stride: 1, padding: 0 }, &operands)?);
         }
-        builder.concat(&pieces, 1)
+        Ok(pieces)
     }
 
     /// Looks rows up in the same pieces that `linear` cuts, so that a tied embedding is stored once.

@@ -16,6 +16,7 @@ Examples:
   wgc compile base -o ggml --quantize q4_k --calibrate ./my-speech
   wgc compile openai/whisper-tiny -o migraphx --precision f16
   wgc verify ./my-fine-tune -o coreml --audio ./my-speech --report report.html
+  wgc verify ./my-fine-tune --for faster-whisper --audio ./my-speech --run
   wgc compare ./my-fine-tune -o ggml --audio ./my-speech
   wgc inspect model.safetensors";
 
@@ -146,6 +147,12 @@ pub(super) struct SpeechArguments {
     /// By how many points the word error rate may rise; with no texts, how many percent of the words may change
     #[arg(long, value_name = "POINTS", value_parser = limit)]
     pub max_wer_increase: Option<f64>,
+    /// Also transcribe the speech in the real runtime, which must be installed
+    #[arg(long)]
+    pub run: bool,
+    /// How long that may print nothing before it counts as hung [default: by the model's size]
+    #[arg(long, value_name = "SECONDS", requires = "run", value_parser = clap::value_parser!(u32).range(1..))]
+    pub run_timeout: Option<u32>,
 }
 
 fn limit(text: &str) -> Result<f64, &'static str> {

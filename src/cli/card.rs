@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use wgc_codecs::huggingface::{read_json, read_text};
 use wgc_driver::output;
 
+use super::arguments::ModelArguments;
 use super::model::{CARD, OpenedModel};
 use super::plugins::distinct;
 use super::summary::Summary;
+use super::usage::{Place, Usage};
 use super::{figures, verdict};
-use crate::evaluate::Accuracy;
+use crate::evaluate::{Accuracy, Run};
 use crate::{Compiled, Error, Job, Result};
 
 /// Refuses to replace a card that somebody else wrote, or has edited.
@@ -33,7 +35,7 @@ pub(super) fn write(
     jobs: &[Job],
     compiled: &[Compiled],
     verified: Option<&verdict::Report>,
-) -> Result<String> {
+) -> String {
     let (origin, targets) = (Origin::of(model), || jobs.iter().map(|job| job.target));
     let tags = ["whisper", "audio", "automatic-speech-recognition"]
         .into_iter()
@@ -64,30 +66,41 @@ pub(super) fn write(
     text.extend(origin.licence.map(|licence| format!(". Its licence is {}", plain(&licence))));
     text += ".\n";
 
-    // The reader's folder is not this one.
-    let mut jobs = jobs.to_vec();
-    jobs.iter_mut().for_each(|job| job.settings.folder = "path/to/this/folder".into());
-    for (index, (planned, compiled)) in crate::plan_all(&model.checkpoint, &jobs)?.iter().zip(compiled).enumerate() {
+    // The reader's folder is not this one, and they have the model only if it is on the Hub.
+    let mut source = ModelArguments::of(model.identity.repository.as_deref().unwrap_or("MODEL").into());
+    source.name = Some(model.identity.name.clone());
+    let place = Place { folder: Path::new("path/to/this/folder"), model: &source, all: compiled };
+    for (index, compiled) in compiled.iter().enumerate() {
         _ = write!(text, "\n## {}\n\n", plain(&Summary::of(compiled).to_string()));
-        text.extend(planned.plan.usage.split(['\n', '\r']).map(|line| format!("    {line}\n")));
+        text.extend(
+            Usage::of(compiled, &place)
+                .text
+                .split(['\n', '\r'])
+                .map(|line| format!("    {line}").trim_end().to_owned() + "\n"),
+        );
         let Some(report) = verified else { continue };
-        text += &match report.targets[index].verification.accuracy.as_ref().filter(|_| report.audio.path.is_some()) {
-            Some(accuracy) => measured(accuracy, report.audio.against.is_some()),
+        let verification = &report.targets[index].verification;
+        text += &match verification.accuracy.as_ref().filter(|_| report.audio.path.is_some()) {
+            Some(accuracy) => measured(accuracy, verification.run.as_ref(), report.audio.against.is_some()),
             None => "\nIt passed `wgc verify`, but its accuracy on real speech was not measured.\n".into(),
         };
     }
-    Ok(text)
+    text
 }
 
-fn measured(accuracy: &Accuracy, is_against_another: bool) -> String {
+fn measured(accuracy: &Accuracy, run: Option<&Run>, is_against_another: bool) -> String {
     let Accuracy { clips, seconds, words, .. } = accuracy;
     let reference = if is_against_another { "another checkpoint" } else { "the f32 model" };
     let figures: String =
         figures::lines(accuracy).iter().map(|(label, line)| format!("| {label} | {line} |\n")).collect();
+    let real = run.and_then(|run| {
+        Some(format!("\nIn {} itself: {}.\n", plain(&figures::runtime(run)), figures::run_words(run)?))
+    });
     format!(
         "\nMeasured by `wgc verify` against {reference}, in wgc's interpreter and on no device. The speech has {clips} clips, \
          {seconds:.0} s and {words} words, and wgc did not calibrate on it. Any brackets hold a 95% interval.\n\n\
-         | Figure | Value |\n|---|---|\n{figures}"
+         | Figure | Value |\n|---|---|\n{figures}{}",
+        real.unwrap_or_default()
     )
 }
 

@@ -24,6 +24,7 @@ pub(super) fn run(arguments: &CompareArguments, plugins: &Plugins) -> Outcome {
     arguments.report.iter().try_for_each(|path| page::check_path(path, inputs.holds(&model, path)))?;
 
     let (mut jobs, mut compiled) = (evaluate::jobs_for_modes(&model.checkpoint, &plain, &asked)?, Vec::new());
+    inputs.check_before_calibrating(&arguments.targets, &model, &jobs[..1])?;
     build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
     for job in jobs.chunks(1) {
         compiled.extend(build::compile(&model.checkpoint, job, output.dump_ir.as_deref(), console, |_, _| {})?);
@@ -34,7 +35,7 @@ pub(super) fn run(arguments: &CompareArguments, plugins: &Plugins) -> Outcome {
     let mut show = |row: &evaluate::Row| {
         let (is_first, row) = (rows.is_empty(), rows.push_mut(Row::of(row)));
         let audio = inputs.describe(row.accuracy.clips, row.accuracy.seconds);
-        let heading = is_first.then(|| format!("{}\n{}\n", row.title(&audio), ranking::line(&ranking::HEADINGS)));
+        let heading = is_first.then(|| format!("{}\n{}\n", row.title(&audio), ranking::line(row.headings())));
         let lines = printable(&(heading.unwrap_or_default() + &ranking::line(&row.cells())));
         meter.suspend(|| match (output.quiet, output.json) {
             (true, _) => {}

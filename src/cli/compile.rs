@@ -14,9 +14,10 @@ use super::model::{self, CARD, Identity};
 use super::plugins::Plugins;
 use super::speech::SpeechInputs;
 use super::summary::Summary;
+use super::usage::{Place, Usage};
 use super::{build, card, interrupt, jobs, verdict};
 use crate::Delivery;
-use crate::evaluate::{Accuracy, Check};
+use crate::evaluate::{Accuracy, Check, Run};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -36,9 +37,11 @@ struct Written<'a> {
     #[serde(flatten)]
     summary: Summary,
     files: Vec<WrittenFile>,
-    usage: &'a str,
+    #[serde(flatten)]
+    usage: Usage,
     accuracy: Option<&'a Accuracy>,
     checks: Option<&'a [Check]>,
+    run: Option<&'a Run>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +66,7 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
         let rounded = build::compile(&model.checkpoint, &jobs, None, console, |_, _| {})?;
         Delivery::new(&rounded)?.check(&folder)?;
     }
+    inputs.iter().try_for_each(|inputs| inputs.check_before_calibrating(&arguments.targets, &model, &jobs))?;
     build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
     let compiled = build::compile(&model.checkpoint, &jobs, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
     let (mut delivery, mut verified) = (Delivery::new(&compiled)?, None);
@@ -75,7 +79,7 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
         }
     }
     if arguments.model_card {
-        delivery.add_document(CARD, card::write(&model, &jobs, &compiled, verified.as_ref())?)?;
+        delivery.add_document(CARD, card::write(&model, &jobs, &compiled, verified.as_ref()))?;
     }
     write(&delivery, &folder, console)?;
     if !arguments.model_card && output::is_unchanged(&folder, CARD) {
@@ -86,6 +90,7 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     }
 
     let path = |name: &str| folder.join(name).to_string_lossy().into();
+    let place = Place { folder: &folder, model: &arguments.model, all: &compiled };
     let written = compiled.iter().enumerate().map(|(index, compiled)| {
         let files = output::entries(compiled.files())
             .into_iter()
@@ -95,9 +100,10 @@ pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
         Written {
             summary: Summary::of(compiled),
             files: files.collect(),
-            usage: compiled.usage(),
+            usage: Usage::of(compiled, &place),
             accuracy: accuracy.flatten(),
             checks,
+            run: verification.and_then(|each| each.run.as_ref()),
         }
     });
     let report = Report {
@@ -133,7 +139,7 @@ impl fmt::Display for Report<'_> {
                 .files
                 .iter()
                 .try_for_each(|file| writeln!(f, "  {:>9}  {}", console::size(file.bytes), file.path))?;
-            f.write_str(written.usage)?;
+            f.write_str(&written.usage.text)?;
         }
         self.model_card.iter().try_for_each(|path| write!(f, "\n\nWrote the model card {path}."))
     }

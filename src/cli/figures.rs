@@ -1,6 +1,6 @@
 //! An accuracy in words, for the terminal and for the page.
 
-use crate::evaluate::{Accuracy, Question, Verification, WindowTranscripts};
+use crate::evaluate::{Accuracy, Question, Run, Verification, WindowTranscripts};
 
 pub(super) fn kl(value: f64) -> String {
     if value < 1e-3 { format!("{value:.1e}") } else { format!("{value:.3}") }
@@ -33,6 +33,33 @@ pub(super) fn unit_note(accuracy: &Accuracy) -> Option<String> {
     let place =
         if character_clips == clips { String::new() } else { format!(" in {character_clips} of {clips} clips") };
     (character_clips > 0).then(|| format!("characters are counted as words{place}, since the script has no spaces"))
+}
+
+/// A runtime's name and version.
+pub(super) fn runtime(run: &Run) -> String {
+    run.version.iter().fold(run.consumer.clone(), |name, version| format!("{name} {version}"))
+}
+
+pub(super) fn run_words(run: &Run) -> Option<String> {
+    let errors = run.wer.map_or(String::new(), |wer| format!("{wer:.1}% word errors, "));
+    Some(format!("{errors}{:.1}% changed words, {} windows derailed", run.changed_words?, run.derailed?))
+}
+
+/// How many seconds of this much speech a runtime transcribes in one.
+pub(super) fn speed(run: &Run, speech_seconds: f64) -> Option<String> {
+    Some(format!("{:.1}x", speech_seconds / run.seconds?))
+}
+
+/// A label and a sentence for each figure of the real runtime.
+pub(super) fn run_lines(run: &Run, speech_seconds: f64) -> Vec<(&'static str, String)> {
+    let load = run.load_seconds.map_or(String::new(), |seconds| format!(", after {seconds:.1} s to load"));
+    let time = run.seconds.zip(speed(run, speech_seconds));
+    let lines = [
+        ("runtime", Some(runtime(run))),
+        ("its words", run_words(run)),
+        ("its speed", time.map(|(seconds, speed)| format!("{seconds:.1} s, which is {speed} real time{load}"))),
+    ];
+    lines.into_iter().filter_map(|(label, line)| Some((label, line?))).collect()
 }
 
 /// A label and a sentence for each figure.

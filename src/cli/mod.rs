@@ -22,6 +22,7 @@ mod ranking;
 mod speech;
 mod summary;
 mod targets;
+mod usage;
 mod verdict;
 mod verify;
 
@@ -82,6 +83,6 @@ impl CommandLine {
                 return ExitCode::from(error.exit_code() as u8);
             }
         };
-        outcome.map_or_else(|failure| Console::fail(&failure), |()| ExitCode::SUCCESS)
+        outcome.map_or_else(|failure| Console::fail(&failure.with_advice(plugins)), |()| ExitCode::SUCCESS)
     }
 }

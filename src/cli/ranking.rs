@@ -7,14 +7,15 @@ use serde::Serialize;
 use super::model::Identity;
 use super::speech::Audio;
 use super::summary::Summary;
-use super::verdict::CAVEAT;
+use super::verdict::caveat;
 use super::{console, figures};
-use crate::evaluate::{self, Accuracy, Check};
+use crate::evaluate::{self, Accuracy, Check, Run};
 
-pub(super) const HEADINGS: [&str; 8] =
-    ["mode", "size", "KL", "changed words", "word errors", "rise", "derailed", "estimate"];
+/// The last two are of the real runtime.
+const HEADINGS: [&str; 10] =
+    ["mode", "size", "KL", "changed words", "word errors", "rise", "derailed", "estimate", "run errors", "speed"];
 /// Rows are printed one by one, so the columns cannot be fitted to them.
-const WIDTHS: [usize; 8] = [13, 9, 7, 21, 11, 20, 8, 8];
+const WIDTHS: [usize; 10] = [13, 9, 7, 21, 11, 20, 8, 8, 10, 7];
 
 #[derive(Serialize)]
 pub(super) struct Ranking<'a> {
@@ -45,13 +46,14 @@ pub(super) struct Row {
     pub passed: bool,
     checks: Vec<Check>,
     faults: Vec<String>,
+    run: Option<Run>,
     /// Whether the user gave a precision that this row uses.
     #[serde(skip)]
     pub asks_precision: bool,
 }
 
 /// One line of the table.
-pub(super) fn line(cells: &[impl AsRef<str>; 8]) -> String {
+pub(super) fn line(cells: &[impl AsRef<str>]) -> String {
     let others = cells.iter().zip(WIDTHS).skip(1).map(|(cell, width)| format!("  {:>width$}", cell.as_ref()));
     format!("  {:<2$}{}", cells[0].as_ref(), String::from_iter(others), WIDTHS[0])
 }
@@ -66,6 +68,7 @@ impl Row {
             passed: row.verification.passed,
             checks: row.verification.checks.clone(),
             faults: row.verification.faults.clone(),
+            run: row.verification.run.clone(),
             asks_precision: row.compiled.request.settings.precision.is_some(),
         }
     }
@@ -74,10 +77,14 @@ impl Row {
         format!("{} for {}, on {audio}", self.summary.format, self.summary.consumer)
     }
 
-    pub fn cells(&self) -> [String; 8] {
+    pub fn headings(&self) -> &'static [&'static str] {
+        &HEADINGS[..HEADINGS.len() - if self.run.is_some() { 0 } else { 2 }]
+    }
+
+    pub fn cells(&self) -> Vec<String> {
         let accuracy = &self.accuracy;
         let with_texts = |cell: String| if accuracy.wer.is_some() { cell } else { "-".into() };
-        [
+        let mut cells = vec![
             format!("{}{}", self.summary.name(), if self.passed { "" } else { " (fails)" }),
             console::size(self.bytes),
             figures::kl(accuracy.kl),
@@ -86,7 +93,12 @@ impl Row {
             with_texts(format!("{:+.1}{}", accuracy.wer_increase(), figures::interval(accuracy.wer_change_interval))),
             accuracy.derailed.to_string(),
             format!("{:+.2}", self.estimated_rise),
-        ]
+        ];
+        if let Some(run) = &self.run {
+            let errors = run.wer.or(run.changed_words).map(|rate| format!("{rate:.1}%"));
+            cells.extend([errors, figures::speed(run, accuracy.seconds)].map(|cell| cell.unwrap_or("-".into())));
+        }
+        cells
     }
 }
 
@@ -116,7 +128,13 @@ impl Ranking<'_> {
             Some(format!("{} fails: {fault}.", row.summary.name()))
         };
         notes.extend(self.rows.iter().filter_map(own_fault));
-        notes.push(CAVEAT.into());
+        notes.extend(self.rows[0].run.iter().map(|run| {
+            format!(
+                "The last two columns are of {} itself. Speed is seconds of speech for each second.",
+                figures::runtime(run)
+            )
+        }));
+        notes.push(caveat(self.rows[0].run.is_some()).into());
         notes
     }
 

@@ -2,17 +2,18 @@
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 use wgc_driver::output;
 
-use super::arguments::{ModelArguments, SpeechArguments};
+use super::arguments::{ModelArguments, SpeechArguments, TargetArguments};
 use super::console::Console;
 use super::failure::Outcome;
 use super::model::{self, OpenedModel};
 use super::plugins::Plugins;
-use crate::Error;
-use crate::evaluate::{Speech, VerifyOptions};
+use crate::evaluate::{self, Speech, VerifyOptions};
+use crate::{Error, Job};
 
 /// What was transcribed, and by which reference.
 #[derive(Serialize)]
@@ -20,7 +21,7 @@ pub(super) struct Audio {
     /// `None` for the built-in clip.
     pub path: Option<String>,
     pub clips: usize,
-    seconds: f64,
+    pub seconds: f64,
     pub against: Option<String>,
 }
 
@@ -50,7 +51,19 @@ impl SpeechInputs {
         let mut options = VerifyOptions::default();
         (options.against, options.max_kl, options.max_wer_increase) =
             (other, arguments.max_kl, arguments.max_wer_increase);
+        (options.run, options.run_timeout) =
+            (arguments.run, arguments.run_timeout.map(|seconds| Duration::from_secs(seconds.into())));
         Ok(Self { speech, options, path, against })
+    }
+
+    /// Verifying finds a missing runtime at once, but it comes after calibrating, which is long too.
+    pub fn check_before_calibrating(&self, targets: &TargetArguments, model: &OpenedModel, jobs: &[Job]) -> Outcome {
+        if self.options.run && targets.calibrate.is_some() {
+            for planned in crate::plan_all(&model.checkpoint, jobs)? {
+                evaluate::check_runtime(&planned.plan, &())?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether `path` is one of these inputs, or of the model's files.

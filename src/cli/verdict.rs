@@ -16,8 +16,16 @@ use crate::{Compiled, Result};
 /// With fewer words than this, a verdict gives counts: one word would move a rate by a point or more.
 const FEW_WORDS: usize = 100;
 
-pub(super) const CAVEAT: &str = "This checks arithmetic on this computer's CPU, not the device: it says nothing of speed, \
-                                 or of how a runtime rounds inside an op.";
+/// What a verdict does not say, with and without the real runtime.
+pub(super) fn caveat(has_run: bool) -> &'static str {
+    match has_run {
+        true => "The runtime ran on this computer. Another device may round otherwise, and has its own speed.",
+        false => {
+            "This checks arithmetic on this computer's CPU, not the device: it says nothing of speed, \
+             or of how a runtime rounds inside an op. --run checks the real runtime."
+        }
+    }
+}
 
 #[derive(Serialize)]
 pub(super) struct Report<'a> {
@@ -25,7 +33,7 @@ pub(super) struct Report<'a> {
     pub identity: &'a Identity,
     pub passed: bool,
     pub verdict: String,
-    caveat: &'static str,
+    pub caveat: &'static str,
     pub audio: Audio,
     pub targets: Vec<Checked>,
     pub warnings: Vec<String>,
@@ -53,7 +61,15 @@ impl<'a> Report<'a> {
         let checked = |(compiled, verification)| Checked { summary: Summary::of(compiled), verification };
         let targets: Vec<_> = compiled.iter().zip(verdict.targets).map(checked).collect();
         let warnings = console.warnings.clone();
-        Ok(Self { identity, passed, verdict: sentence(&targets), caveat: CAVEAT, audio, targets, warnings })
+        Ok(Self {
+            identity,
+            passed,
+            verdict: sentence(&targets),
+            caveat: caveat(inputs.options.run),
+            audio,
+            targets,
+            warnings,
+        })
     }
 }
 
@@ -83,7 +99,10 @@ fn sentence(checked: &[Checked]) -> String {
         String::new()
     };
     let doubt = if words < FEW_WORDS { " So few words show only a gross fault: give --audio more speech." } else { "" };
-    format!("PASS: it is compiled faithfully, its KL is {}, and {change}.{derails}{doubt}", figures::kl(worst.kl))
+    let runs = checked.iter().filter_map(|target| target.verification.run.as_ref());
+    let runs =
+        String::from_iter(runs.filter_map(|run| Some(format!(" In {}: {}.", run.consumer, figures::run_words(run)?))));
+    format!("PASS: it is compiled faithfully, its KL is {}, and {change}.{derails}{runs}{doubt}", figures::kl(worst.kl))
 }
 
 fn layer_table(graphs: &[GraphReport]) -> String {
@@ -137,15 +156,19 @@ impl fmt::Display for Report<'_> {
                 }
                 figures::lines(accuracy).iter().try_for_each(|(label, line)| writeln!(f, "  {label:<18}{line}"))?;
             }
+            let run_lines = verification.run.iter().flat_map(|run| figures::run_lines(run, self.audio.seconds));
+            run_lines.into_iter().try_for_each(|(label, line)| writeln!(f, "  {label:<18}{line}"))?;
             for question in Question::ALL {
                 writeln!(f, "{question} {}", figures::answer(verification, question))?;
                 for check in verification.checks.iter().filter(|check| check.question == question) {
-                    writeln!(f, "  {:<6}{:<15}{}", if check.passed { "ok" } else { "FAIL" }, check.name, check.detail)?;
-                    check.fault.iter().try_for_each(|fault| writeln!(f, "        fault: {}", fault.message))?;
+                    writeln!(f, "  {:<6}{:<18}{}", if check.passed { "ok" } else { "FAIL" }, check.name, check.detail)?;
+                    check.fault.iter().try_for_each(|fault| {
+                        writeln!(f, "        fault: {}", fault.message.replace('\n', "\n          "))
+                    })?;
                 }
             }
             writeln!(f)?;
         }
-        write!(f, "{CAVEAT}\n{}", self.verdict)
+        write!(f, "{}\n{}", self.caveat, self.verdict)
     }
 }

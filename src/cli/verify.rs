@@ -22,6 +22,7 @@ pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     let mut inputs = SpeechInputs::open(&arguments.speech, plugins, console)?;
     inputs.options.folder.clone_from(&arguments.out_dir);
     arguments.report.iter().try_for_each(|path| page::check_path(path, inputs.holds(&model, path)))?;
+    inputs.check_before_calibrating(&arguments.targets, &model, &jobs)?;
     build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
     let compiled = build::compile(&model.checkpoint, &jobs, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
 

@@ -219,6 +219,25 @@ fn a_busy_hub_is_asked_again_but_not_for_ever() {
 }
 
 #[test]
+fn a_rate_limit_is_waited_out_or_named() {
+    let user = User::new();
+    user.hub.state().hiccups = [429].into();
+    user.hub.state().rate_limit = Some(r#""api";r=0;t=3000"#);
+    user.fails("tiny", &[], "too many requests from you (HTTP 429). Try again in 3001 s");
+    user.hub.state().hiccups = [429].into();
+    user.hub.state().rate_limit = Some(r#""a";r=9;t=900, "b"; r=0; t=1"#);
+    assert!(user.succeeds("tiny", &[])[1].contains("Trying again in 2 s"));
+}
+
+#[test]
+fn an_expired_token_does_not_block_a_public_model() {
+    let (user, token) = (User::new(), [("HF_TOKEN", "hf_expired")]);
+    assert!(user.succeeds("tiny", &token)[1].contains("fetched without it"));
+    user.hub.state().refusal = Some((401, "RepoNotFound"));
+    user.fails("someone/private", &token, "refused the token from HF_TOKEN");
+}
+
+#[test]
 fn a_cached_model_outlives_the_right_to_download_it() {
     let user = User::new();
     user.succeeds("tiny", &[]);
@@ -268,7 +287,7 @@ fn a_token_may_have_its_older_name_or_be_withheld() {
     user.fails("tiny", &[("HUGGING_FACE_HUB_TOKEN", "old")], "refused the token from HUGGING_FACE_HUB_TOKEN");
     user.fails("tiny", &[("HF_TOKEN", "new"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")], "no token was sent");
     let sent: Vec<_> = user.hub.state().log.iter().map(|seen| seen.headers.get("authorization").cloned()).collect();
-    assert_eq!(sent, [Some("Bearer old".into()), None]);
+    assert_eq!(sent, [Some("Bearer old".into()), None, None]);
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub struct State {
     pub refusal: Option<(u16, &'static str)>,
     /// The status of each request in turn, or 0 for its usual answer. Each of the others asks for no wait.
     pub hiccups: VecDeque<u16>,
+    /// If set, each of those has this `RateLimit` header instead.
+    pub rate_limit: Option<&'static str>,
     pub fault: Option<Fault>,
     pub log: Vec<Seen>,
     storage: String,
@@ -78,7 +80,13 @@ fn serve(state: Arc<Mutex<State>>) -> String {
         for mut stream in listener.incoming().flatten() {
             let (seen, mut state) = (read_request(&stream), state.lock().unwrap());
             let (status, headers, mut body) = match state.hiccups.pop_front() {
-                Some(status @ 1..) => (status, "retry-after: 0\r\n".into(), Vec::new()),
+                Some(status @ 1..) => {
+                    let wait = state.rate_limit.map_or("retry-after: 0".into(), |limit| format!("ratelimit: {limit}"));
+                    (status, wait + "\r\n", Vec::new())
+                }
+                _ if seen.headers.get("authorization").is_some_and(|token| token == "Bearer hf_expired") => {
+                    (401, String::new(), Vec::new())
+                }
                 _ => state.answer(&seen),
             };
             let length = body.len();

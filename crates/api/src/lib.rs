@@ -4,7 +4,7 @@
 
 pub use wgc_driver::output::{Delivery, FolderComparison};
 pub use wgc_driver::{
-    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, Job,
+    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, Job, Padding,
     PassStep, Plan, Planned, Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal, Signature,
     Target, TargetOption, WeightPlan, Window, assemble, compile, open, open_adapter, plan_all, suite,
 };
@@ -28,6 +28,11 @@ pub mod passes {
     pub use wgc_passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, CleanUp, Note, Pass};
 }
 
+/// How a consumer is run: what `wgc compile` prints, and `wgc verify --run` executes.
+pub mod program {
+    pub use wgc_driver::{Argument, Command, Companion, LoadTime, Program, Script, ScriptLanguage};
+}
+
 /// Turning modules into files.
 pub mod emit {
     pub use wgc_emitters::{Block, BytePairTokenizer, Contents, CoreMl, Emitter, File, Files, Onnx, OpenVino, Unit};
@@ -39,6 +44,6 @@ pub mod whisper {
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
     pub use wgc_whisper::{
         AttentionKind, Decoded, Decoding, Dimensions, Error, Half, Part, Prompt, Provenance, Stack, Task, WeightId,
-        sinusoids,
+        sinusoids, stock_languages,
     };
 }

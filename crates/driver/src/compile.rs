@@ -9,7 +9,8 @@ use wgc_passes::{CleanUp, Lower, Note, Pass};
 use wgc_whisper::Checkpoint;
 
 use crate::output::Delivery;
-use crate::{Error, Form, Graph, Job, Plan, Request, Result, Settings, Target, fingerprint};
+use crate::side_files::language_hint;
+use crate::{Error, Form, Graph, Job, Plan, Program, Request, Result, Settings, Target, fingerprint};
 
 /// Compiles a model for one target. The weights are streamed when the result is written.
 pub fn compile(checkpoint: &Checkpoint, target: &dyn Target, settings: &Settings) -> Result<Compiled> {
@@ -47,7 +48,10 @@ impl Planned {
         let request = Request::new(checkpoint, target, settings)?;
         let mut plan = target.plan(&request.adjusted, &request.settings_for(target)?)?;
         plan.recipe.contract.check_settings(settings)?;
-        plan.warnings.extend(plan.recipe.contract.check_model(&request.model, &plan.recipe)?);
+        plan.recipe.contract.check_model(&request.model, &plan.recipe)?;
+        if settings.language.is_none() && request.model.prompt().language.is_none() {
+            plan.warnings.extend(language_hint(checkpoint));
+        }
         if checkpoint.dimensions().decoder.is_none() && !settings.encoder_only {
             plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
         }
@@ -168,9 +172,14 @@ impl Compiled {
         entries.iter().filter(|entry| !copies.contains(entry.name)).map(|entry| entry.bytes).sum()
     }
 
-    /// How to use the files.
-    pub fn usage(&self) -> &str {
-        &self.plan.usage
+    /// How to use the files once they are in `folder`: the plan's notes, and then its program.
+    pub fn usage(&self, folder: &Path) -> String {
+        let program = self.plan.program.iter().map(|program| match program {
+            Program::Script(script) => format!("{}\n\n{}", script.instructions(), program.source(folder)),
+            Program::Command(_) => format!("Run:\n  {}", program.source(folder)),
+        });
+        let notes = Some(self.plan.usage.clone()).filter(|notes| !notes.is_empty());
+        Vec::from_iter(notes.into_iter().chain(program)).join("\n")
     }
 
     /// What the user should know about this output.

@@ -17,6 +17,8 @@ pub struct Contract {
     pub needs_decoder: bool,
     /// The windows that it can feed.
     pub window: Window,
+    /// How it fills a window after the speech.
+    pub padding: Padding,
     /// Whether each length must be known when compiling.
     pub static_shapes: bool,
     /// What it computes in.
@@ -48,8 +50,20 @@ pub enum Window {
     Any,
     /// Any whole number of seconds.
     WholeSeconds,
+    /// Whatever the model has, but the consumer cannot be told of a shorter one.
+    ModelsOwn,
     /// Thirty seconds, whatever the model has.
     ThirtySeconds,
+}
+
+/// What fills a window after the speech.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Padding {
+    /// Samples of zero, as in Whisper's training.
+    Silence,
+    /// Zeros in the spectrogram, which are far louder than silence.
+    ZeroFrames,
 }
 
 /// What a consumer computes in.
@@ -58,6 +72,8 @@ pub enum Window {
 pub enum Arithmetic {
     /// The precision that the model is stored in.
     ModelPrecision,
+    /// The same on Apple's Neural Engine, where some ops overflow before f16 does.
+    NeuralEngine,
     /// f32 on a CPU. Another device may choose f16.
     F32,
     /// f32, but whatever multiplies an f16 matrix is first rounded to f16.
@@ -72,6 +88,7 @@ impl Contract {
             form: Form::Graphs,
             needs_decoder: false,
             window: Window::Any,
+            padding: Padding::Silence,
             static_shapes: false,
             arithmetic: Arithmetic::ModelPrecision,
             quantized_precision: None,
@@ -84,7 +101,11 @@ impl Contract {
         let all = [
             (self.needs_decoder, "encoder-only", "it needs the decoder too"),
             (self.form != Form::Graphs, "fold-layer-norm", "it applies each layer norm itself"),
-            (self.window == Window::ThirtySeconds, "audio-ctx", "it always feeds 30 seconds"),
+            (
+                matches!(self.window, Window::ModelsOwn | Window::ThirtySeconds),
+                "audio-ctx",
+                "it always feeds 30 seconds",
+            ),
         ];
         all.into_iter().filter_map(|(applies, name, reason)| applies.then_some((name, reason))).collect()
     }
@@ -104,8 +125,8 @@ impl Contract {
         }
     }
 
-    /// Refuses a model that the consumer cannot run with this recipe, and gives any warning about it.
-    pub(crate) fn check_model(&self, model: &Checkpoint, recipe: &Recipe) -> Result<Option<String>> {
+    /// Refuses a model that the consumer cannot run with this recipe.
+    pub(crate) fn check_model(&self, model: &Checkpoint, recipe: &Recipe) -> Result<()> {
         let (name, positions) = (&self.name, model.dimensions().encoder.positions);
         let refusal = match self.window {
             _ if self.needs_decoder && model.dimensions().decoder.is_none() => {
@@ -121,12 +142,10 @@ impl Contract {
                 positions.next_multiple_of(POSITIONS_PER_SECOND)
             ),
             Window::ThirtySeconds if positions != FULL_WINDOW => {
-                return Ok(Some(format!(
-                    "this model's window has {positions} positions, and {name} feeds up to {FULL_WINDOW}. \
-                     Longer speech fails or is lost"
-                )));
+                let why = format!("its window has {positions} positions, and {name} always feeds {FULL_WINDOW}");
+                return Err(Error::unsuited(name, model, why));
             }
-            _ => return Ok(None),
+            _ => return Ok(()),
         };
         Err(Error::Refused(refusal))
     }

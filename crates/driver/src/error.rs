@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use wgc_whisper::Checkpoint;
+
 /// Why wgc could not do what it was asked. The message names the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -34,6 +36,17 @@ pub enum Error {
     /// The target cannot express this model, or these settings, or writing would destroy something.
     #[error("{0}")]
     Refused(String),
+    /// One consumer cannot run this model. Another may.
+    #[error("{consumer} cannot run this model: {why}")]
+    #[non_exhaustive]
+    Unsuited {
+        /// What messages call the consumer.
+        consumer: String,
+        /// The cause, and any remedy but another target.
+        why: String,
+        /// The model, so that other targets can be tried.
+        model: Box<Checkpoint>,
+    },
     /// The work was stopped from outside. Nothing was written.
     #[error("interrupted; nothing was written")]
     Interrupted,
@@ -72,6 +85,7 @@ impl Error {
         use wgc_frontends::Error as Input;
         match self {
             Self::Refused(_)
+            | Self::Unsuited { .. }
             | Self::Input(
                 Input::Unsupported { .. } | Input::Model { source: wgc_whisper::Error::Unsupported(_), .. },
             )
@@ -87,6 +101,11 @@ impl Error {
             Self::Write { .. } => ErrorKind::Write,
             Self::Interrupted => ErrorKind::Interrupted,
         }
+    }
+
+    /// The refusal of a model that `consumer` would fail on or misread. The command line adds which targets take it.
+    pub fn unsuited(consumer: &str, model: &Checkpoint, why: impl Into<String>) -> Self {
+        Self::Unsuited { consumer: consumer.into(), why: why.into(), model: model.clone().into() }
     }
 
     /// Makes a [`Write`](Self::Write) of what the system says about `path`.

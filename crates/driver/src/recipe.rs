@@ -90,7 +90,7 @@ impl Recipe {
         let plan = |(model, usual)| WeightPlan::new(model, usual, contract.form, calibration);
         Self {
             precision: settings.precision.unwrap_or(precision),
-            computes_in_f32: contract.arithmetic != Arithmetic::ModelPrecision,
+            computes_in_f32: matches!(contract.arithmetic, Arithmetic::F32 | Arithmetic::F16Operands),
             mode,
             weights: model.zip(mode.and_then(|mode| mode.scheme)).map(plan).unwrap_or_default(),
             fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && mode.is_none()),

@@ -64,7 +64,7 @@ pub struct Settings {
     pub language: Option<String>,
     /// The task to force, in place of the model's own.
     pub task: Option<Task>,
-    /// The folder that the files will be written to, for the commands that [`Plan::usage`](crate::Plan::usage) prints.
+    /// The folder that the files will be written to, for a target that names it in [`Plan::usage`](crate::Plan::usage).
     pub folder: PathBuf,
     /// The values of the target's own [`options`](crate::Target::options), by name. That of a flag is `true`.
     pub options: BTreeMap<String, String>,

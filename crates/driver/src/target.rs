@@ -4,7 +4,7 @@ use wgc_emitters::{Emitter, Files};
 use wgc_quantize::Mode;
 use wgc_whisper::Checkpoint;
 
-use crate::{Contract, Graph, Recipe, Result, Settings, SideFiles};
+use crate::{Companion, Contract, Graph, Program, Recipe, Result, Settings, SideFiles};
 
 /// One format for one consumer. It picks signatures, passes and file names, and holds no model code.
 pub trait Target: Send + Sync {
@@ -94,8 +94,12 @@ pub struct Plan {
     pub files: Files,
     /// For a weights-only format that wgc cannot read back: the model with its weights as they are stored, for `wgc verify`.
     pub stored_model: Option<Checkpoint>,
-    /// How to use the files, with any build flag or device option that the consumer needs.
+    /// What a user must know to use the files, such as a build flag. It comes before the program.
     pub usage: String,
+    /// What transcribes a recording with the files. Without one, `wgc verify --run` refuses the target.
+    pub program: Option<Program>,
+    /// A file that the program needs too, and that another target writes.
+    pub companion: Option<Companion>,
     /// What the user should know.
     pub warnings: Vec<String>,
     /// Globs, from the output folder, of other files that the consumer would load with these or in their place.
@@ -121,7 +125,8 @@ impl Plan {
     /// A plan that writes nothing yet.
     pub fn new(recipe: Recipe, usage: &str) -> Self {
         let (groups, files, stored_model, warnings, stale_files, model_stem) = Default::default();
-        Self { recipe, groups, files, stored_model, usage: usage.into(), warnings, stale_files, model_stem }
+        let (usage, program, companion) = (usage.into(), None, None);
+        Self { recipe, groups, files, stored_model, usage, program, companion, warnings, stale_files, model_stem }
     }
 
     /// Has `emitter` write some graphs, each after the recipe's passes and then its own.

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 use wgc_speech::{Errors, SAMPLE_RATE, interval};
-use wgc_whisper::Task;
 use wgc_whisper::vocabulary::Vocabulary;
 
+use crate::checks::accuracy::WordErrors;
 use crate::derailment::is_derailed;
 use crate::score::ClipScore;
 use crate::{Derailment, Reference, Timestamps, WordTimes};
@@ -61,7 +61,7 @@ pub struct Accuracy {
     pub worst_clips: Vec<ClipAccuracy>,
     /// [`wer_increase`](Self::wer_increase), without the windows in which either model derails.
     #[serde(skip)]
-    pub(crate) steady_increase: f64,
+    steady_increase: f64,
 }
 
 /// One clip whose words changed.
@@ -133,15 +133,9 @@ impl ClipErrors {
         own: Option<&Vocabulary>,
     ) -> Option<Self> {
         let (config, expected) = (&reference.config, &reference.clips[clip]);
-        let (vocabulary, given) = (config.vocabulary()?, &config.clips[clip]);
+        let vocabulary = config.vocabulary()?;
         let (special, own) = (vocabulary.special(), own.unwrap_or(vocabulary));
-        let language =
-            special.languages.iter().find(|(_, id)| Some(*id) == expected.language).map(|(code, _)| code.clone());
-        let is_english = !special.multilingual || config.model.prompt().task == Task::Translate;
-        let written_language = if is_english { Some("en") } else { language.as_deref() };
-        let units = |text: &str| reference.normalizer.units(text, written_language);
-        // The built-in clip is English, whatever the model is told to write.
-        let text = given.text().filter(|_| given.path().is_some() || written_language == Some("en"));
+        let (units, text) = (|text: &str| reference.units(clip, text), reference.given_text(clip));
 
         let (mut windows, mut whole, mut reference_words, mut end) =
             (Vec::new(), <[String; 3]>::default(), Vec::new(), 0.0);
@@ -178,7 +172,7 @@ impl ClipErrors {
             counts_characters: spoken.as_ref().unwrap_or(&written[0]).are_characters(),
             transcripts: Transcripts {
                 text: text.map(String::from),
-                language,
+                language: reference.language(clip).map(String::from),
                 reference,
                 compiled,
                 steps: score.divergences.len(),
@@ -201,6 +195,11 @@ impl Accuracy {
     /// The interval of [`wer_increase`](Self::wer_increase).
     pub fn wer_increase_interval(&self) -> Option<[f64; 2]> {
         if self.wer.is_some() { self.wer_change_interval } else { self.changed_words_interval }
+    }
+
+    pub(crate) fn word_errors(&self) -> WordErrors {
+        let rates = self.reference_wer.zip(self.wer);
+        WordErrors { words: self.words, rates, rise: self.wer_increase(), steady_rise: self.steady_increase }
     }
 
     /// `None` if no text was written.
@@ -263,6 +262,6 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 /// Where nothing was wanted, each insertion counts as if one word had been.
-fn percent(errors: Errors) -> f64 {
+pub(crate) fn percent(errors: Errors) -> f64 {
     100.0 * errors.errors as f64 / errors.total.max(1) as f64
 }

@@ -9,6 +9,7 @@ use wgc_driver::{Compiled, Error, ErrorKind, Job, Planned, Progress, Result};
 use wgc_speech::Speech;
 use wgc_whisper::Checkpoint;
 
+use crate::runtime::Runtime;
 use crate::{Accuracy, Question, Reference, SpeechUsed, Verification, VerifyOptions};
 
 /// Word errors rise by about this many points for each nat of KL.
@@ -85,13 +86,15 @@ pub fn compare<'c>(
             "there are no words to compare without a decoder and its tokens. Give the whole model, or --against".into(),
         )
     };
+    let runtimes = if options.run { Runtime::find_all(compiled, progress)? } else { Vec::new() };
     let reference =
         Reference::new(compiled, speech, &VerifyOptions { max_wer_increase: None, ..options.clone() }, progress)?;
-    let mut by_size: Vec<&Compiled> = compiled.iter().collect();
-    by_size.sort_by_key(|each| Reverse(each.shipped_bytes()));
+    let mut by_size: Vec<_> = compiled.iter().enumerate().collect();
+    by_size.sort_by_key(|(_, each)| Reverse(each.shipped_bytes()));
     let (mut rows, mut warnings) = (Vec::new(), reference.warnings.clone());
-    for compiled in by_size {
-        let verification = match reference.measure(compiled, true, progress) {
+    for (index, compiled) in by_size {
+        let simulated = reference.measure(compiled, true, progress);
+        let verification = match simulated.and_then(|each| each.with_run(runtimes.get(index), &reference, progress)) {
             Err(Error::Interrupted) if !rows.is_empty() => break,
             measured => measured?,
         };

@@ -1,6 +1,6 @@
 //! Which model, clips, window and prompt a set of compiles is measured with.
 
-use wgc_driver::{Compiled, Error, Result, alignment_heads};
+use wgc_driver::{Compiled, Error, Padding, Result, alignment_heads};
 use wgc_speech::{Clip, SAMPLE_RATE, Speech};
 use wgc_whisper::vocabulary::Vocabulary;
 use wgc_whisper::{Checkpoint, Prompt};
@@ -21,6 +21,8 @@ pub(crate) struct EvalConfig {
     pub has_only_calibration_clips: bool,
     /// The heads that word times come from, if any consumer gives those.
     pub alignment_heads: Vec<(usize, usize)>,
+    /// How the consumers fill a window. The reference does the same, since that is not the compile's doing.
+    pub padding: Padding,
     /// About how many windows are also decoded with timestamps.
     pub timed_windows: usize,
     /// How many samples go in at once: the shortest window of any model.
@@ -43,6 +45,7 @@ impl EvalConfig {
             calibration_clips,
             has_only_calibration_clips,
             alignment_heads,
+            padding: Padding::Silence,
             timed_windows,
             window,
             max_tokens,
@@ -64,6 +67,7 @@ impl EvalConfig {
             Self::plain(model, if held_out.is_empty() { speech.clips().to_vec() } else { held_out.clone() });
         (config.options, config.timed_windows) = (options.clone(), TIMED_WINDOWS);
         config.calibration_clips = speech.clips().len() - held_out.len();
+        config.padding = compiled[0].plan.recipe.contract.padding;
         config.has_only_calibration_clips = held_out.is_empty();
         for sizes in compiled.iter().map(|each| each.request.model.dimensions()) {
             config.window = config.window.min(sizes.window_samples());

@@ -6,7 +6,6 @@ use wgc_driver::Signal;
 use crate::runner::stage::Stage;
 use crate::runner::trace::{Trace, output_key};
 
-pub(crate) const F16_MAX: f32 = 65504.0;
 /// Most of each logit is common to all tokens and cancels, so what is left has a larger relative error.
 const LOGITS_ALLOWANCE: f64 = 2.0;
 /// Logits of zeros are at 1.
@@ -36,6 +35,9 @@ pub struct LayerReport {
     pub headroom: Option<f32>,
     /// The scope of the first op whose result f16 could not hold.
     pub overflow: Option<String>,
+    /// The largest magnitude that the op with the least headroom can give.
+    #[serde(skip)]
+    pub(crate) limit: f32,
 }
 
 /// One output of a graph.
@@ -61,14 +63,22 @@ impl GraphReport {
                 Some(index) => &mut layers[index],
                 None => {
                     let error = trace.error(name, expected);
-                    layers.push_mut(LayerReport { name: name.into(), error, peak: 0.0, headroom: None, overflow: None })
+                    layers.push_mut(LayerReport {
+                        name: name.into(),
+                        error,
+                        peak: 0.0,
+                        headroom: None,
+                        overflow: None,
+                        limit: 0.0,
+                    })
                 }
             };
             if layer.overflow.is_none() {
                 layer.peak = layer.peak.max(peak);
-                if stage.is_f16(node) && peak > 0.0 {
-                    layer.headroom = Some(layer.headroom.unwrap_or(f32::INFINITY).min(F16_MAX / peak));
-                    layer.overflow = (peak > F16_MAX).then(|| node.scope.to_string());
+                let is_tighter = |limit: &f32| peak > 0.0 && layer.headroom.is_none_or(|least| limit / peak < least);
+                if let Some(limit) = stage.limit(node).filter(is_tighter) {
+                    (layer.headroom, layer.limit) = (Some(limit / peak), limit);
+                    layer.overflow = (peak > limit).then(|| node.scope.to_string());
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Runs compiled models over speech: to [`verify`] them, to [`compare`] them, and to [`calibrate`] their weights.
 //!
-//! This checks arithmetic, not any device. It knows a target only by its contract and its graphs'
-//! [`Signal`](wgc_driver::Signal)s. Start at `verify.rs`.
+//! It knows a target only by its contract, its graphs' [`Signal`](wgc_driver::Signal)s and, for the real runtime, its
+//! [`Program`](wgc_driver::Program). Start at `verify.rs`.
 
 mod accuracy;
 mod activity;
@@ -15,6 +15,7 @@ pub mod plain;
 mod probe;
 mod reference;
 mod runner;
+mod runtime;
 mod score;
 mod stored;
 mod timestamps;
@@ -29,6 +30,7 @@ pub use compare::{Comparison, Row, compare, jobs_for_modes};
 pub use derailment::Derailment;
 pub use layers::{GraphReport, LayerReport, OutputReport};
 pub use reference::{Reference, SpeechUsed, transcribe};
+pub use runtime::{Run, check_runtime};
 pub use timestamps::Timestamps;
 pub use verify::{Verdict, Verification, VerifyOptions, verify};
 pub use word_times::WordTimes;

@@ -4,9 +4,9 @@ use serde::Serialize;
 use wgc_driver::{Compiled, Error, Progress, Result};
 use wgc_interpreter::Tensor;
 use wgc_quantize::Spill;
-use wgc_speech::{Normalizer, SAMPLE_RATE, Speech};
-use wgc_whisper::Checkpoint;
+use wgc_speech::{Normalizer, SAMPLE_RATE, Speech, Units};
 use wgc_whisper::vocabulary::Vocabulary;
+use wgc_whisper::{Checkpoint, Task};
 
 use crate::activity::is_steady;
 use crate::config::EvalConfig;
@@ -25,7 +25,7 @@ const FEW_TOKENS: usize = 8;
 pub struct Reference {
     pub(crate) config: EvalConfig,
     pub(crate) clips: Vec<ReferenceClip>,
-    pub(crate) normalizer: Normalizer,
+    normalizer: Normalizer,
     spill: Spill,
     head: Option<Stage>,
     /// What could not be checked, and why.
@@ -82,7 +82,7 @@ pub fn transcribe(model: &Checkpoint, speech: &Speech, progress: &dyn Progress) 
 
 impl Reference {
     /// Transcribes all the speech, so that any of these compiles can be [verified](Self::verify).
-    /// They are of one model, with one prompt.
+    /// They are of one model, with one prompt, and their consumers pad alike.
     pub fn new(
         compiled: &[Compiled],
         speech: &Speech,
@@ -96,7 +96,8 @@ impl Reference {
     fn with_config(config: EvalConfig, compiles: usize, progress: &dyn Progress) -> Result<Self> {
         let mut warnings = Vec::from_iter(match config.model.dimensions().decoder.map(|_| config.model.vocabulary()) {
             Some(Ok(vocabulary)) => vocabulary.warning(),
-            Some(Err(error)) => Some(format!("there are no transcripts: {error}")),
+            Some(Err(error @ wgc_whisper::Error::NoTokenizer(_))) => Some(format!("there are no transcripts: {error}")),
+            Some(Err(error)) => return Err(error.into()),
             None => Some("there are no transcripts: the model has no decoder".into()),
         });
         if config.calibration_clips > 0 && !config.has_only_calibration_clips {
@@ -109,11 +110,13 @@ impl Reference {
         let spellings = spellings.transpose().map_err(|error| wgc_whisper::Error::SideFile(error.to_string()))?;
 
         let (spill, windows) = (Spill::new().map_err(temp_file_error)?, config.windows()?);
-        // Each compile also takes a step for its layers.
-        progress.start((windows + (windows + 1) * compiles) as u64);
+        // Each compile also takes a step for its layers, and one for each clip in the real runtime.
+        let runs = if config.options.run { config.clips.len() } else { 0 };
+        progress.start((windows + (windows + 1 + runs) * compiles) as u64);
         progress.describe("reference");
         let plain = PipelineConfig {
             alignment_heads: &config.alignment_heads,
+            padding: config.padding,
             ..PipelineConfig::plain(&config.model, windows)
         };
         let pipeline = config.vocabulary().map(|_| Pipeline::new(plain)).transpose()?;
@@ -134,6 +137,29 @@ impl Reference {
 
     pub(crate) fn windows(&self) -> impl Iterator<Item = &ReferenceWindow> {
         self.clips.iter().flat_map(|clip| &clip.windows)
+    }
+
+    /// The code of the language that was forced or detected for a clip.
+    pub(crate) fn language(&self, clip: usize) -> Option<&str> {
+        let languages = &self.config.vocabulary()?.special().languages;
+        languages.iter().find(|(_, id)| Some(*id) == self.clips[clip].language).map(|(code, _)| code.as_str())
+    }
+
+    fn written_language(&self, clip: usize) -> Option<&str> {
+        let is_english =
+            !self.config.vocabulary()?.special().multilingual || self.config.model.prompt().task == Task::Translate;
+        if is_english { Some("en") } else { self.language(clip) }
+    }
+
+    /// A transcript of a clip, normalized for counting.
+    pub(crate) fn units(&self, clip: usize, text: &str) -> Units {
+        self.normalizer.units(text, self.written_language(clip))
+    }
+
+    /// What is said in a clip. The built-in one is English, whatever the model is told to write.
+    pub(crate) fn given_text(&self, clip: usize) -> Option<&str> {
+        let given = &self.config.clips[clip];
+        given.text().filter(|_| given.path().is_some() || self.written_language(clip) == Some("en"))
     }
 
     /// A row for each choice of `text`.

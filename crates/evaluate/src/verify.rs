@@ -1,23 +1,24 @@
 //! The whole check: runs one compiled model beside the reference, and makes a verdict of named checks.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Serialize;
 use wgc_driver::output::FolderComparison;
-use wgc_driver::{Arithmetic, Compiled, Emitted, Precision, Progress, Result, alignment_heads};
+use wgc_driver::{Arithmetic, Compiled, Emitted, Error, Precision, Progress, Result, alignment_heads};
 use wgc_quantize::Tolerance;
 use wgc_speech::Speech;
 use wgc_whisper::Checkpoint;
 
 use crate::accuracy::ClipErrors;
 use crate::checks::{self, evidence, faithfulness};
-use crate::layers::F16_MAX;
 use crate::probe::Probe;
 use crate::runner::pipeline::{Pipeline, PipelineConfig, unrounded};
-use crate::runner::stage::Purpose;
+use crate::runner::stage::{F16_MAX, Purpose};
+use crate::runtime::Runtime;
 use crate::score::ClipScore;
 use crate::stored::{self, StoredModel};
-use crate::{Accuracy, Check, GraphReport, Reference, SpeechUsed, Transcripts, workers};
+use crate::{Accuracy, Check, GraphReport, Reference, Run, SpeechUsed, Transcripts, workers};
 
 /// The KL that a shorter window than the reference's may have. One that ends with the speech has 0.12, and ruins it.
 const SHORT_WINDOW_KL: f64 = 0.05;
@@ -36,6 +37,10 @@ pub struct VerifyOptions {
     pub max_wer_increase: Option<f64>,
     /// A folder whose files must be, byte for byte, the compiled ones.
     pub folder: Option<PathBuf>,
+    /// Whether [`verify`] and [`compare`](crate::compare) also transcribe the speech in the real runtime.
+    pub run: bool,
+    /// Replaces the time for which that may print nothing.
+    pub run_timeout: Option<Duration>,
 }
 
 /// The result of [`verify`].
@@ -51,7 +56,7 @@ pub struct Verdict {
 }
 
 /// How one compiled model compares with the reference.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Verification {
     /// Whether every check passed.
@@ -72,6 +77,8 @@ pub struct Verification {
     pub transcripts: Option<Transcripts>,
     /// With [`VerifyOptions::folder`].
     pub files: Option<FolderComparison>,
+    /// With [`VerifyOptions::run`].
+    pub run: Option<Run>,
     /// What does not fail it.
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -84,6 +91,26 @@ impl Verdict {
     }
 }
 
+impl Verification {
+    fn with_checks(mut self, more: Vec<Check>) -> Self {
+        self.checks.extend(more);
+        self.faults = self.checks.iter().filter_map(|check| Some(check.fault.as_ref()?.message.clone())).collect();
+        Self { passed: self.faults.is_empty(), ..self }
+    }
+
+    /// The same with what the real runtime does, if there is one.
+    pub(crate) fn with_run(
+        self,
+        runtime: Option<&Runtime>,
+        reference: &Reference,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let Some(runtime) = runtime else { return Ok(self) };
+        let (run, checks) = runtime.check(reference, progress)?;
+        Ok(Self { run: Some(run), ..self }.with_checks(checks))
+    }
+}
+
 /// Runs compiles of one model over some speech, as their consumers would, and holds each against the plain model.
 pub fn verify(
     compiled: &[Compiled],
@@ -91,15 +118,24 @@ pub fn verify(
     options: &VerifyOptions,
     progress: &dyn Progress,
 ) -> Result<Verdict> {
-    let reference = Reference::new(compiled, speech, options, progress)?;
-    let targets = compiled.iter().map(|each| reference.verify(each, progress)).collect::<Result<Vec<_>>>()?;
-    let warnings =
-        reference.warnings.iter().chain(targets.iter().flat_map(|target| &target.warnings)).cloned().collect();
-    Ok(Verdict { speech: reference.speech_used(), targets, warnings })
+    let runtimes = if options.run { Runtime::find_all(compiled, progress)? } else { Vec::new() };
+    let mut verdict = Verdict { speech: SpeechUsed::default(), targets: Vec::new(), warnings: Vec::new() };
+    for group in compiled.chunk_by(|a, b| a.plan.recipe.contract.padding == b.plan.recipe.contract.padding) {
+        let reference = Reference::new(group, speech, options, progress)?;
+        verdict.speech = reference.speech_used();
+        verdict.warnings.extend_from_slice(&reference.warnings);
+        for each in group {
+            let runtime = runtimes.get(verdict.targets.len());
+            let verification = reference.verify(each, progress)?.with_run(runtime, &reference, progress)?;
+            verdict.warnings.extend_from_slice(&verification.warnings);
+            verdict.targets.push(verification);
+        }
+    }
+    if verdict.targets.is_empty() { Err(Error::Settings("there is nothing to verify".into())) } else { Ok(verdict) }
 }
 
 impl Reference {
-    /// Verifies one compile of the model that this reference was made for.
+    /// Verifies one compile of the model that this reference was made for, in the interpreter alone.
     pub fn verify(&self, compiled: &Compiled, progress: &dyn Progress) -> Result<Verification> {
         self.measure(compiled, false, progress)
     }
@@ -123,6 +159,8 @@ impl Reference {
             purpose: stored.map_or(Purpose::Plain, |_| built_in_arithmetic(compiled)),
             spare: Some(&self.config.model),
             alignment_heads: &if has_times { alignment_heads(shipped)? } else { Vec::new() },
+            is_on_neural_engine: recipe.contract.arithmetic == Arithmetic::NeuralEngine,
+            padding: self.config.padding,
             windows: self.windows().count(),
         };
         let pipeline = Pipeline::new(config)?;
@@ -154,8 +192,9 @@ impl Reference {
         let max_kl = options.max_kl.unwrap_or(tolerance.kl + if noise.is_finite() { noise } else { 0.0 });
         if let Some(accuracy) = &accuracy {
             let remedy = &self.remedy(compiled, &graphs, tolerance.layers, original.is_some());
-            checks.push(checks::accuracy::derailed(accuracy, &counted, remedy));
-            checks.push(checks::accuracy::word_errors(accuracy, options.max_wer_increase, remedy));
+            let derailments = Vec::from_iter(counted.iter().flat_map(ClipErrors::derailments));
+            checks.push(checks::accuracy::derailed(&derailments, accuracy.windows, remedy));
+            checks.push(checks::accuracy::word_errors(&accuracy.word_errors(), options.max_wer_increase, remedy));
             checks.push(checks::accuracy::kl(accuracy.kl, max_kl, remedy));
             checks.extend(accuracy.timestamps.as_ref().map(|ends| checks::accuracy::timestamps(ends, remedy)));
             checks.extend(accuracy.word_times.as_ref().map(|times| checks::accuracy::word_times(times, remedy)));
@@ -164,21 +203,10 @@ impl Reference {
         checks.extend(evidence::texts(&counted));
         checks.extend(compiled.request.settings.calibration.as_ref().map(|_| evidence::held_out(self)));
 
-        let faults: Vec<String> =
-            checks.iter().filter_map(|check| Some(check.fault.as_ref()?.message.clone())).collect();
-        let (passed, transcripts) = (faults.is_empty(), counted.into_iter().next().map(|first| first.transcripts));
-        Ok(Verification {
-            passed,
-            checks,
-            faults,
-            accuracy,
-            max_kl,
-            bound: tolerance.layers,
-            graphs,
-            transcripts,
-            files,
-            warnings,
-        })
+        let (bound, transcripts) = (tolerance.layers, counted.into_iter().next().map(|first| first.transcripts));
+        let measured =
+            Verification { accuracy, max_kl, bound, graphs, transcripts, files, warnings, ..Verification::default() };
+        Ok(measured.with_checks(checks))
     }
 
     /// The checks on what the files hold: weights, mel filters and tokens.

@@ -33,6 +33,8 @@ pub(crate) struct Client {
     repository: String,
     token: Option<Token>,
     withholds_token: bool,
+    /// The Hub refuses an expired token even for a public model, so it is then asked without one.
+    is_token_refused: Cell<bool>,
     has_been_answered: Cell<bool>,
 }
 
@@ -70,6 +72,7 @@ impl Client {
             repository: repository.into(),
             token: environment.token.clone(),
             withholds_token: environment.withholds_token,
+            is_token_refused: Cell::new(false),
             has_been_answered: Cell::new(false),
         }
     }
@@ -131,11 +134,29 @@ impl Client {
         self.check(&response).map(|()| response)
     }
 
+    /// The warning that the token was left out, if it was.
+    pub(crate) fn token_warning(&self) -> Option<String> {
+        let token = self.token.as_ref().filter(|_| self.is_token_refused.get())?;
+        Some(format!("the Hub refused the token from {}, so the model was fetched without it", token.origin))
+    }
+
+    fn send(&self, method: &Method, url: String, offset: u64) -> Result<Response, Cause> {
+        let token = self.token.as_ref().filter(|_| !self.is_token_refused.get());
+        let response = self.follow(method, url.clone(), offset, token)?;
+        if token.is_none() || response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        let anonymous = self.follow(method, url, offset, None)?;
+        // The Hub answers a stranger with 401 for a model that is private or missing, so only the first answer says why.
+        self.is_token_refused.set(anonymous.status() != StatusCode::UNAUTHORIZED);
+        Ok(if self.is_token_refused.get() { anonymous } else { response })
+    }
+
     /// Follows redirects by hand, so that the token goes to the endpoint's scheme, host and port and nowhere else.
-    fn send(&self, method: &Method, mut url: String, offset: u64) -> Result<Response, Cause> {
+    fn follow(&self, method: &Method, mut url: String, offset: u64, token: Option<&Token>) -> Result<Response, Cause> {
         for _ in 0..=MAX_REDIRECTS {
             let mut request = http::Request::builder().method(method).uri(&url);
-            if let Some(token) = self.token.as_ref().filter(|_| origin(&url) == origin(&self.endpoint)) {
+            if let Some(token) = token.filter(|_| origin(&url) == origin(&self.endpoint)) {
                 request = request.header("authorization", format!("Bearer {}", token.secret));
             }
             if offset > 0 {
@@ -165,14 +186,11 @@ impl Client {
             (404, ..) | (_, Some("RepoNotFound"), _) | (401, _, None) => Cause::Missing,
             (401 | 403, _, Some(token)) => Cause::Unauthorized { origin: token.origin.clone() },
             (403, ..) => Cause::Forbidden,
+            (429, ..) => Cause::RateLimited { wait: limit_ends(response).or(retry_after(response)) },
             (status, ..) => {
-                let asked = header(response, "retry-after").and_then(|seconds| seconds.parse().ok());
-                let is_transient = matches!(status, 408 | 429 | 500..);
-                let retryability = if is_transient {
-                    Retryability::Transient(asked.map(Duration::from_secs))
-                } else {
-                    Retryability::Permanent
-                };
+                let is_transient = matches!(status, 408 | 500..);
+                let retryability =
+                    if is_transient { Retryability::Transient(retry_after(response)) } else { Retryability::Permanent };
                 return Err(self.unreachable(format!("HTTP {}", response.status()), retryability));
             }
         };
@@ -194,6 +212,19 @@ impl Client {
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    header(response, "retry-after")?.parse().ok().map(Duration::from_secs)
+}
+
+/// `RateLimit: "api";r=0;t=55` says that no request remains for 55 seconds. They are rounded down, so one is added.
+fn limit_ends(response: &Response) -> Option<Duration> {
+    let policies = header(response, "ratelimit")?.split(',');
+    let parameter =
+        |policy: &str, name| policy.split(';').find_map(|part| part.trim().strip_prefix(name)?.parse().ok());
+    let spent = policies.filter(|policy| parameter(policy, "r=").unwrap_or(0_u32) == 0);
+    spent.filter_map(|policy| parameter(policy, "t=")).max().map(|seconds| Duration::from_secs(u64::from(seconds) + 1))
 }
 
 /// The scheme, host and port: all that comes before the third slash.

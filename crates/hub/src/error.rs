@@ -36,6 +36,11 @@ pub(crate) enum Cause {
         "{endpoint} cannot be reached ({reason}), and the model is not in the cache. Check the network and try again"
     )]
     Unreachable { endpoint: String, reason: String, retryability: Retryability },
+    #[error(
+        "the Hub has had too many requests from you (HTTP 429). Try again {}. With a valid HF_TOKEN the limit is higher",
+        wait.map_or("later".into(), |wait| format!("in {} s", wait.as_secs()))
+    )]
+    RateLimited { wait: Option<Duration> },
     #[error("{0}. HF_HUB_DISABLE_IMPLICIT_TOKEN is set, so no token was sent")]
     TokenWithheld(Box<Self>),
     #[error("revision {revision} is not in {}, and {variable} is set. Unset it to download the model", cache.display())]
@@ -70,6 +75,8 @@ impl Cause {
     pub(crate) fn retryability(&self) -> Retryability {
         match self {
             Self::Unreachable { retryability, .. } => *retryability,
+            Self::RateLimited { wait } => Retryability::Transient(*wait),
+            Self::TokenWithheld(cause) => cause.retryability(),
             Self::Cut { .. } => Retryability::Transient(None),
             _ => Retryability::Permanent,
         }
@@ -79,6 +86,7 @@ impl Cause {
     pub(crate) fn reason_to_use_the_cache(&self) -> Option<&'static str> {
         Some(match self {
             Self::Unreachable { .. } => "the Hub cannot be reached",
+            Self::RateLimited { .. } => "the Hub has had too many requests from you",
             Self::Missing | Self::MissingRevision(_) => "the Hub does not show this model or revision",
             Self::Gated { .. } | Self::Unauthorized { .. } | Self::Forbidden => "the Hub refuses access",
             Self::TokenWithheld(cause) => return cause.reason_to_use_the_cache(),

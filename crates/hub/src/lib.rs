@@ -31,7 +31,7 @@ pub struct Request<'a> {
     pub wants_card: bool,
 }
 
-/// Hears how a fetch is going.
+/// Follows a fetch.
 pub trait Observer {
     /// The download of a file of `size` bytes begins. Any earlier one is over.
     fn start(&mut self, file: &str, size: u64);
@@ -97,6 +97,7 @@ fn locate(repository: &str, request: &Request, observer: &mut dyn Observer) -> R
             };
             let updated = listing.and_then(|listing| {
                 snapshot::update(&client, &cache, &listing, &subfolder, request.wants_card, observer)?;
+                client.token_warning().iter().for_each(|warning| observer.warn(warning));
                 cache.set_commit(revision, &listing.commit).map(|()| listing.commit)
             });
             updated.or_else(|cause| {

@@ -22,9 +22,13 @@ pub(crate) fn retry<T>(
             Err(cause) => cause,
         };
         let Some(wait) = wait(cause.retryability(), failures) else { return Err(cause) };
-        if let Cause::Unreachable { reason, .. } | Cause::Cut { reason, .. } = &cause {
-            observer.warn(&format!("a request to the Hub failed ({reason}). Trying again in {} s", wait.as_secs()));
-        }
+        let what = match &cause {
+            Cause::Unreachable { reason, .. } | Cause::Cut { reason, .. } => {
+                format!("a request to the Hub failed ({reason})")
+            }
+            _ => "the Hub has had too many requests from you (HTTP 429)".into(),
+        };
+        observer.warn(&format!("{what}. Trying again in {} s", wait.as_secs()));
         thread::sleep(wait);
         failures += 1;
     }

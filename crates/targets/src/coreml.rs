@@ -4,13 +4,19 @@ use wgc_api::emit::CoreMl;
 use wgc_api::ir::{Constant, DType, Layout, shape};
 use wgc_api::whisper::Decoding;
 use wgc_api::{
-    Checkpoint, Contract, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target, TargetOption,
-    Window,
+    Arithmetic, Checkpoint, Contract, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target,
+    TargetOption, Window,
 };
 
 use crate::whisper_cpp;
 
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "palette6", "palette4"];
+
+pub(crate) fn contract(name: &str) -> Contract {
+    let mut contract = Contract::new(name);
+    (contract.static_shapes, contract.arithmetic) = (true, Arithmetic::NeuralEngine);
+    contract
+}
 
 /// Core ML models default to f16, folded and laid out for the Neural Engine.
 pub(crate) fn new_plan(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings, usage: &str) -> Plan {
@@ -55,9 +61,7 @@ impl Target for CoreMlWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new("whisper.cpp");
-        contract.static_shapes = true;
-        contract
+        contract(whisper_cpp::NAME)
     }
 
     fn quantizations(&self) -> &[&str] {
@@ -71,13 +75,11 @@ impl Target for CoreMlWhisperCpp {
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let (name, model) = (&settings.name, whisper_cpp::model_stem(settings));
         let bundle = |half| format!("{}-{half}", whisper_cpp::without_quantization(&model));
-        let usage = format!(
-            "Build whisper.cpp with -DWHISPER_COREML=1, keep {}.mlmodelc beside {model}.bin (-o ggml writes one), and run:\n  {}",
-            bundle("encoder"),
-            whisper_cpp::command(checkpoint, settings, &model)
-        );
-        let mut plan = new_plan(self, checkpoint, settings, &usage);
-        plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
+        let mut plan = new_plan(self, checkpoint, settings, "Build whisper.cpp with -DWHISPER_COREML=1.");
+        whisper_cpp::add_usage(&mut plan, checkpoint, settings, |command| {
+            command.proof_of_use =
+                Some(("Core ML model loaded", "Build whisper.cpp with -DWHISPER_COREML=1, on a Mac"));
+        });
         // whisper.cpp copies the output's bytes without looking at their type or layout.
         let encoder = Graph::encoder(checkpoint, &format!("coreml-encoder-{name}"), ["logmel_data", "output"], 1)?;
         plan.add(emitter(settings).bundle_stem(&bundle("encoder")), [encoder]);
@@ -102,8 +104,8 @@ impl Target for CoreMlWhisperCoreMl {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new("whisper.coreml");
-        (contract.window, contract.static_shapes) = (Window::ThirtySeconds, true);
+        let mut contract = contract("whisper.coreml");
+        contract.window = Window::ModelsOwn;
         contract
     }
 

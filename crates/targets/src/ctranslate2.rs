@@ -5,14 +5,21 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use wgc_api::emit::Contents;
 use wgc_api::ir::{Compressed, Constant, DType, Scheme};
-use wgc_api::whisper::{Part, Stack, Token, Vocabulary};
-use wgc_api::{Arithmetic, Checkpoint, Contract, Mode, Plan, Recipe, Result, Settings, SideFiles, Target, Window};
+use wgc_api::program::{Program, Script};
+use wgc_api::whisper::{Part, SpecialTokens, Stack, Token, Vocabulary, stock_languages};
+use wgc_api::{
+    Arithmetic, Checkpoint, Contract, Error, Mode, Padding, Plan, Recipe, Result, Settings, SideFiles, Target, Window,
+};
 use wgc_codecs::ctranslate2::{self as codec, Config, Header, Record, element};
 
-use crate::quoted_folder;
-use crate::weights_only::{self, cannot_express};
+use crate::{after_controls, is_text, python, weights_only};
 
-const FORMAT: &str = "CTranslate2";
+const NAME: &str = "faster-whisper";
+/// faster-whisper seeks these by name, and crashes without one.
+const NAMED_TOKENS: [&str; 5] =
+    ["<|transcribe|>", "<|translate|>", "<|startofprev|>", "<|startoflm|>", "<|notimestamps|>"];
+/// Before 4.7, CTranslate2 takes a model for multilingual if it has at least this many tokens.
+const MULTILINGUAL_VOCABULARY: usize = 51_865;
 
 /// `-o ctranslate2`
 pub struct CTranslate2FasterWhisper;
@@ -27,8 +34,9 @@ impl Target for CTranslate2FasterWhisper {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = weights_only::contract("faster-whisper", true);
+        let mut contract = weights_only::contract(NAME, true);
         (contract.window, contract.arithmetic, contract.word_times) = (Window::ThirtySeconds, Arithmetic::F32, true);
+        contract.padding = Padding::ZeroFrames;
         contract
     }
 
@@ -47,29 +55,38 @@ impl Target for CTranslate2FasterWhisper {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let (decoder, recipe) =
-            (weights_only::decoder(FORMAT, checkpoint)?, weights_only::recipe(self, checkpoint, settings));
-        let usage = format!(
-            "In Python:\n  faster_whisper.WhisperModel({}{}).transcribe(audio{})",
-            quoted_folder(settings),
-            if recipe.mode.is_some() { ", compute_type=\"int8\"" } else { "" },
-            weights_only::keyword_arguments(checkpoint.prompt())
-        );
-        let mut plan = Plan::new(recipe, &usage);
-        let vocabulary = checkpoint.vocabulary()?;
-        plan.warnings.extend(check_vocabulary(vocabulary)?);
+        let (decoder, vocabulary) = (weights_only::decoder(NAME, checkpoint)?, checkpoint.vocabulary()?);
+        let unsuited = |why| Error::unsuited(NAME, checkpoint, why);
+        check_vocabulary(vocabulary).map_err(unsuited)?;
+        let aliases = language_aliases(vocabulary.special()).map_err(unsuited)?;
+        let notes = aliases
+            .iter()
+            .map(|(own, alias)| format!("{NAME} has a fixed list of languages, so here {own} is called {alias}."));
+        let mut plan = Plan::new(weights_only::recipe(self, checkpoint, settings), &Vec::from_iter(notes).join("\n"));
         plan.files.add("model.bin", model_file(checkpoint, &decoder, &plan.recipe)?);
 
         let side_files = SideFiles::new(checkpoint)?;
+        plan.warnings.extend_from_slice(side_files.warnings());
+        let with_aliases = |json: &str| {
+            let rename = |json: String, (own, alias): &(&str, &str)| {
+                json.replace(&format!("<|{own}|>"), &format!("<|{alias}|>"))
+            };
+            aliases.iter().fold(json.into(), rename)
+        };
         // CTranslate2 reads no generation config, but it keeps the prompt for a later compile.
-        plan.add_some_side_files(
-            &side_files,
-            &["generation_config.json", "preprocessor_config.json", "tokenizer.json"],
-        );
-        plan.files
-            .add("vocabulary.json", Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)).to_string());
-        let generation = side_files.json("generation_config.json");
-        let ids = |key: &str| Some(serde_json::from_value(generation[key].clone()).unwrap_or_default());
+        let names = ["generation_config.json", "preprocessor_config.json", "tokenizer.json"];
+        for (name, bytes) in side_files.files().filter(|(name, _)| names.contains(name)) {
+            plan.files.add(name, with_aliases(&String::from_utf8_lossy(bytes)));
+        }
+        let spellings = Value::from_iter(vocabulary.tokens().iter().map(Token::spelling));
+        plan.files.add("vocabulary.json", with_aliases(&spellings.to_string()));
+
+        let alias = |code| aliases.iter().find(|(own, _)| *own == code).map_or(code, |(_, alias)| alias);
+        let arguments =
+            python::prompt_arguments(checkpoint.prompt().language.as_deref().map(alias), checkpoint.prompt().task)
+                + &python::suppression_arguments(&side_files, vocabulary);
+        plan.program = Some(Program::Script(script(vocabulary, &plan.recipe, &arguments)));
+        let ids = |key: &str| Some(side_files.token_list(key));
         let mut config = json!(Config {
             alignment_heads: Some(side_files.alignment_heads().into()),
             lang_ids: vocabulary.special().languages.iter().map(|&(_, id)| id).collect(),
@@ -82,24 +99,60 @@ impl Target for CTranslate2FasterWhisper {
     }
 }
 
-/// Refuses tokens that CTranslate2 would misread, and gives the warning about those that it reads only at times.
-fn check_vocabulary(vocabulary: &Vocabulary) -> Result<Option<String>> {
-    let (special, remedy) = (vocabulary.special(), "Compile it with -o onnx, or -o openvino --for genai");
-    let Some(no_timestamps) = special.no_timestamps else {
-        return Err(cannot_express(FORMAT, "it has no token <|notimestamps|>", remedy));
-    };
-    if special.multilingual != vocabulary.id("").is_some() {
-        let why =
-            "a model is taken for multilingual if and only if it has the empty token, which does not hold for this one";
-        return Err(cannot_express(FORMAT, why, remedy));
+fn script(vocabulary: &Vocabulary, recipe: &Recipe, arguments: &str) -> Script {
+    let load =
+        format!("model = WhisperModel(folder{})", if recipe.mode.is_some() { ", compute_type=\"int8\"" } else { "" });
+    let transcribe =
+        format!("segments, _ = model.transcribe(audio{arguments})\ntext = \"\".join(each.text for each in segments)");
+    let mut script = python::script(NAME, ["from faster_whisper import WhisperModel", &load, &transcribe]);
+    script.opens_files = true;
+    let multilingual = vocabulary.special().multilingual;
+    if multilingual != (vocabulary.tokens().len() >= MULTILINGUAL_VOCABULARY) {
+        let not = if multilingual { "" } else { "not " };
+        script.load +=
+            &format!("\nassert {not}model.model.is_multilingual, \"This model needs CTranslate2 4.7 or later\"");
+        script.install += " \"ctranslate2>=4.7\"";
     }
-    let added = vocabulary.tokens()[no_timestamps + 1..].iter().find(|token| !token.is_timestamp());
-    Ok(added.map(|token| {
-        format!(
-            "faster-whisper takes each token after <|notimestamps|> for a timestamp, and so loses {}",
+    script
+}
+
+/// Says why faster-whisper would crash on these tokens, or lose some of them.
+fn check_vocabulary(vocabulary: &Vocabulary) -> Result<(), String> {
+    let special = vocabulary.special();
+    let no_speech = special.no_speech.is_none().then_some("<|nospeech|>");
+    if let Some(name) = NAMED_TOKENS.into_iter().find(|name| vocabulary.id(name).is_none()).or(no_speech) {
+        return Err(format!("it has no token {name}, which {NAME} seeks by that name"));
+    }
+    if let Some(token) = vocabulary.tokens()[special.end_of_text..].iter().find(|token| is_text(token)) {
+        return Err(format!(
+            "its token {:?} comes after <|endoftext|>, and {NAME} drops all of those",
             token.spelling()
-        )
-    }))
+        ));
+    }
+    let first_timestamp = vocabulary.tokens().len() - after_controls(vocabulary).len();
+    if let Some((code, _)) = special.languages.iter().find(|(_, id)| *id >= first_timestamp) {
+        return Err(format!(
+            "its token <|{code}|> comes after <|notimestamps|>, where CTranslate2 takes it for a timestamp"
+        ));
+    }
+    if special.multilingual != vocabulary.id("").is_some() {
+        return Err("CTranslate2 tells a multilingual model by its empty token, which would mislead it here".into());
+    }
+    Ok(())
+}
+
+/// For each language that a fine-tune added, a stock code that the model has no token for: if it can be, that of its place.
+fn language_aliases(special: &SpecialTokens) -> Result<Vec<(&str, &'static str)>, String> {
+    let mut aliases: Vec<(&str, &str)> = Vec::new();
+    for (place, (code, _)) in special.languages.iter().enumerate() {
+        if !stock_languages().any(|stock| stock == code) {
+            let is_free =
+                |stock: &&str| special.language(stock).is_none() && aliases.iter().all(|(_, taken)| taken != stock);
+            let alias = stock_languages().nth(place).into_iter().chain(stock_languages()).find(is_free);
+            aliases.push((code, alias.ok_or_else(|| format!("its language {code} is not in {NAME}'s fixed list"))?));
+        }
+    }
+    Ok(aliases)
 }
 
 fn model_file(checkpoint: &Checkpoint, decoder: &Stack, recipe: &Recipe) -> Result<Contents> {

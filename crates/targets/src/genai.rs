@@ -2,12 +2,13 @@
 
 use wgc_api::emit::{BytePairTokenizer, Files, OpenVino};
 use wgc_api::ir::{DType, Dim, Layout, shape};
-use wgc_api::whisper::{Decoding, Prompt, Task, Token, Vocabulary};
+use wgc_api::program::{Program, Script};
+use wgc_api::whisper::{Decoding, Token, Vocabulary};
 use wgc_api::{
     Arithmetic, Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption, Window,
 };
 
-use crate::{POOL_SILENCE, openvino, quoted_folder};
+use crate::{POOL_SILENCE, openvino, python};
 
 /// `-o openvino --for genai`
 pub struct OpenVinoGenAi;
@@ -40,7 +41,8 @@ impl Target for OpenVinoGenAi {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let mut plan = Plan::new(openvino::recipe(self, checkpoint, settings), &usage(checkpoint.prompt(), settings));
+        let usage = format!("The device can be {}.", openvino::devices(settings));
+        let mut plan = Plan::new(openvino::recipe(self, checkpoint, settings), &usage);
         // With the second, the pipeline takes the decoder for one without state.
         plan.stale_files =
             ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
@@ -54,21 +56,25 @@ impl Target for OpenVinoGenAi {
             plan.add(OpenVino::stateful(), [decoder(checkpoint)?]);
             add_tokenizers(checkpoint.vocabulary()?, &mut plan.files);
             plan.add_side_files(checkpoint)?;
+            plan.program = Some(Program::Script(script(checkpoint)));
         }
         Ok(plan)
     }
 }
 
 /// The pipeline reads neither the language nor the task from the configs.
-fn usage(prompt: &Prompt, settings: &Settings) -> String {
-    let (devices, folder) = (openvino::devices(settings), quoted_folder(settings));
-    let mut arguments = String::from("samples");
-    arguments.extend(prompt.language.as_ref().map(|code| format!(", language=\"<|{code}|>\"")));
-    arguments.extend((prompt.task == Task::Translate).then_some(", task=\"translate\""));
-    format!(
-        "In Python, with {devices} as the device and 16 kHz samples:\n  \
-         openvino_genai.WhisperPipeline({folder}, \"CPU\").generate({arguments})"
-    )
+fn script(checkpoint: &Checkpoint) -> Script {
+    let language = checkpoint.prompt().language.as_ref().map(|code| format!("<|{code}|>"));
+    let arguments = python::prompt_arguments(language.as_deref(), checkpoint.prompt().task);
+    let transcribe = match python::has_timestamps(checkpoint) {
+        true => format!("text = pipeline.generate(audio{arguments}).texts[0]"),
+        false => format!(
+            "{}\ntext = \"\".join(pipeline.generate(piece{arguments}).texts[0] for piece in pieces)",
+            python::split_audio(checkpoint.dimensions().window_samples())
+        ),
+    };
+    let load = "pipeline = openvino_genai.WhisperPipeline(folder, \"CPU\")";
+    python::script("openvino-genai", ["import openvino_genai", load, &transcribe])
 }
 
 fn decoder(checkpoint: &Checkpoint) -> Result<Graph> {

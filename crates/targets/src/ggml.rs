@@ -2,16 +2,14 @@
 
 use wgc_api::emit::Contents;
 use wgc_api::ir::{Constant, DType, Scheme};
+use wgc_api::program::Program;
 use wgc_api::whisper::{Part, Stack, Vocabulary, WeightId};
-use wgc_api::{Arithmetic, Checkpoint, Contract, Plan, Precision, Recipe, Result, Settings, Target};
+use wgc_api::{Arithmetic, Checkpoint, Contract, Error, Plan, Precision, Recipe, Result, Settings, Target};
 use wgc_codecs::ggml::{Header, Record, Sizes, TensorType};
 use wgc_codecs::openai;
 
-use crate::{weights_only, whisper_cpp, whisperkit};
-
-/// whisper.cpp takes a model with more tokens than this to be multilingual, with a language for each further one.
-const ENGLISH_VOCABULARY: usize = 51_864;
-const LARGE_V3_VOCABULARY: usize = 51_866;
+use crate::weights_only;
+use crate::whisper_cpp::{self, ENGLISH_VOCABULARY, LARGE_V3_VOCABULARY, NAME};
 
 /// `-o ggml`
 pub struct GgmlWhisperCpp;
@@ -26,7 +24,7 @@ impl Target for GgmlWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = weights_only::contract("whisper.cpp", false);
+        let mut contract = weights_only::contract(NAME, false);
         (contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
         contract
     }
@@ -49,8 +47,11 @@ impl Target for GgmlWhisperCpp {
             Some(mode) => format!("ggml-{}-{}", whisper_cpp::without_quantization(&settings.name), mode.name),
             None => format!("ggml-{}", settings.name),
         };
-        let command = whisper_cpp::command(checkpoint, settings, &stem);
-        let mut plan = Plan::new(recipe, &format!("Run it with whisper.cpp:\n  {command}"));
+        let version = (recipe.precision == Precision::F32)
+            .then(|| "An f32 file needs whisper.cpp 1.9.2 or later. An older one aborts on a CPU.".into());
+        let notes = Vec::from_iter(version.into_iter().chain(whisper_cpp::language_note(checkpoint)));
+        let mut plan = Plan::new(recipe, &notes.join("\n"));
+        plan.program = Some(Program::Command(whisper_cpp::command(checkpoint, settings, &stem)));
         plan.files.add(&format!("{stem}.bin"), file);
         // whisper.cpp loads any encoder of the right name, whatever weights it came from.
         let encoders = [
@@ -58,7 +59,7 @@ impl Target for GgmlWhisperCpp {
             format!("{stem}-encoder-openvino.xml"),
         ];
         plan.stale_files = encoders.iter().map(|name| globset::escape(name)).collect();
-        plan.warnings = warnings(checkpoint, &plan.recipe)?;
+        plan.warnings = warnings(checkpoint)?;
         plan.model_stem = Some(stem);
         Ok(plan)
     }
@@ -66,14 +67,12 @@ impl Target for GgmlWhisperCpp {
 
 /// Refuses a model that whisper.cpp would fail to load or would misread.
 fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
-    let refuse = |why: &str, remedy: &str| Err(weights_only::cannot_express("ggml", why, remedy));
-    let elsewhere = || match whisperkit::check(checkpoint) {
-        Ok(()) => "Compile it with -o onnx, -o openvino --for genai or -o coreml --for whisperkit",
-        Err(_) => "Compile it with -o onnx, or -o openvino --for genai",
-    };
-    let dimensions = checkpoint.dimensions();
-    let width = dimensions.width;
-    weights_only::require_usual_layers("ggml", checkpoint, elsewhere)?;
+    weights_only::decoder(NAME, checkpoint)?;
+    let (width, has_moved) = (checkpoint.dimensions().width, !has_usual_ids(checkpoint.vocabulary()?));
+    let moved = || "its special tokens have moved, and whisper.cpp goes by the vocabulary's size alone".into();
+    if let Some(why) = whisper_cpp::unfit_sizes(checkpoint).or_else(|| has_moved.then(moved)) {
+        return Err(Error::unsuited(NAME, checkpoint, why));
+    }
     if let Some(scheme) = recipe.mode.and_then(|mode| mode.scheme)
         && !width.is_multiple_of(scheme.block_len())
     {
@@ -86,15 +85,8 @@ fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
             true => format!("The nearest mode that fits is {nearest}"),
             false => "Leave --quantize out".into(),
         };
-        return refuse(&format!("rows of {width} are not whole {scheme} blocks of {}", scheme.block_len()), &remedy);
-    }
-    if !has_usual_ids(checkpoint.vocabulary()?) {
-        let why = format!(
-            "tokens were added or pruned, and whisper.cpp would take the special ones for others, \
-             since it goes by the vocabulary's size ({}) alone",
-            dimensions.vocabulary
-        );
-        return refuse(&why, elsewhere());
+        let why = format!("rows of {width} are not whole {scheme} blocks of {}", scheme.block_len());
+        return Err(Error::Refused(format!("ggml cannot express this model: {why}. {remedy}")));
     }
     Ok(())
 }
@@ -110,7 +102,7 @@ fn header(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Header> {
     Ok(Header {
         vocabulary: dimensions.vocabulary as u32,
         encoder: sizes(dimensions.encoder),
-        decoder: sizes(weights_only::decoder("ggml", checkpoint)?),
+        decoder: sizes(weights_only::decoder(NAME, checkpoint)?),
         mels: dimensions.mels as u32,
         matrices: recipe.mode.and_then(|mode| mode.scheme?.ggml_type()).unwrap_or(float_type(recipe.precision.dtype())),
         filters: checkpoint.mel_filters().to_vec()?,
@@ -141,14 +133,10 @@ fn has_usual_ids(vocabulary: &Vocabulary) -> bool {
         && (special.transcribe, special.no_timestamps) == (Some(50_358 + extra), Some(50_362 + extra))
 }
 
-fn warnings(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Vec<String>> {
+fn warnings(checkpoint: &Checkpoint) -> Result<Vec<String>> {
     let dimensions = checkpoint.dimensions();
     let mut warnings = Vec::from_iter(checkpoint.vocabulary()?.warning());
     warnings.extend(whisper_cpp::lost_speech(checkpoint));
-    if recipe.precision == Precision::F32 {
-        let remedy = "Use this file with a Core ML or OpenVINO encoder, or leave --precision out";
-        warnings.push(format!("whisper.cpp's CPU back end aborts on the convolutions of an f32 file. {remedy}"));
-    }
     if dimensions.decoder.is_some_and(|decoder| decoder.layers == 2) && dimensions.vocabulary != LARGE_V3_VOCABULARY {
         warnings.push(
             "whisper.cpp turns timestamps off for a model with two decoder layers, taking it for a distilled one"

@@ -10,13 +10,15 @@ mod onnx;
 mod openvino;
 mod optimum;
 mod portable;
+mod python;
 mod sherpa_onnx;
 mod transformers_js;
 mod weights_only;
 mod whisper_cpp;
 mod whisperkit;
 
-use wgc_api::{Checkpoint, Settings, Target, TargetOption};
+use wgc_api::whisper::{POSITIONS_PER_SECOND, Token, Vocabulary, stock_languages};
+use wgc_api::{Checkpoint, Target, TargetOption};
 
 pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
 pub use ctranslate2::CTranslate2FasterWhisper;
@@ -51,9 +53,30 @@ pub fn all() -> Vec<Box<dyn Target>> {
     ]
 }
 
-/// The output folder as a string of Python or JavaScript. A bare name could be taken for one on the Hub.
-fn quoted_folder(settings: &Settings) -> String {
-    serde_json::json!(std::path::Path::new(".").join(&settings.folder).to_string_lossy()).to_string()
+/// The forced language, for a runtime that has OpenAI's codes built in and finds a language's token by its place.
+fn stock_code(checkpoint: &Checkpoint) -> Option<&str> {
+    let code = checkpoint.prompt().language.as_deref()?;
+    let by_place = || {
+        let special = checkpoint.vocabulary().ok()?.special();
+        stock_languages().nth(special.language(code)?.checked_sub(special.start_of_transcript + 1)?)
+    };
+    by_place().or(Some(code))
+}
+
+/// Whether a token is written into a transcript.
+fn is_text(token: &Token) -> bool {
+    !token.is_special() && !token.is_timestamp()
+}
+
+/// The tokens after `<|notimestamps|>`, which most runtimes take for timestamps.
+fn after_controls(vocabulary: &Vocabulary) -> &[Token] {
+    let special = vocabulary.special();
+    &vocabulary.tokens()[special.no_timestamps.unwrap_or(special.start_of_transcript) + 1..]
+}
+
+/// How much speech the model takes at a time.
+fn window_seconds(checkpoint: &Checkpoint) -> f64 {
+    checkpoint.dimensions().encoder.positions as f64 / POSITIONS_PER_SECOND as f64
 }
 
 /// The longest text that the decoder takes.

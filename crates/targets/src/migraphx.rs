@@ -3,10 +3,13 @@
 use wgc_api::emit::Onnx;
 use wgc_api::ir::{Binary, Cache, CachePart, DType, Layout, Mask, Op, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
-use wgc_api::whisper::{Decoding, Prompt};
-use wgc_api::{Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
+use wgc_api::program::{Program, Script};
+use wgc_api::whisper::{self, Decoding, SpecialTokens};
+use wgc_api::{
+    Checkpoint, Contract, Graph, Plan, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption,
+};
 
-use crate::{POOL_SILENCE, onnx, text_positions};
+use crate::{POOL_SILENCE, onnx, python, text_positions};
 
 const AUDIO: &str = "encoder_hidden_states";
 const ASR_PY: &str =
@@ -60,21 +63,19 @@ fn plan(
     input_prefix: &str,
     advice: &str,
 ) -> Result<Plan> {
-    let usage = "Keep the files together. Shapes are static, so each model loads as it is:\n  \
-                 model = migraphx.parse_onnx(\"encoder_model.onnx\"); model.compile(migraphx.get_target(\"gpu\"))\n\
-                 cross_kv.onnx and decoder_step.onnx decode with a cache; docs/migraphx.md has the loop.";
-    let mut plan = Plan::new(onnx::recipe(target, checkpoint, settings), usage);
+    let mut plan = Plan::new(onnx::recipe(target, checkpoint, settings), "Keep the files together.");
     plan.usage += advice;
     if settings.quantization.as_deref() == Some("int4") {
         plan.usage += "\nFor int4, use ROCm 6.4 or later.";
     }
-    if let (prompt, false) = (checkpoint.prompt(), settings.encoder_only)
-        && *prompt != Prompt::default()
-        && let Ok(vocabulary) = checkpoint.vocabulary()
-    {
-        let special = vocabulary.special();
-        let ids = special.prompt(special.language(prompt.language.as_deref().unwrap_or("en")), prompt.task);
-        plan.usage += &format!("\nStart each text with the tokens {ids:?}.");
+    match (!settings.encoder_only).then(|| checkpoint.vocabulary()) {
+        Some(Err(whisper::Error::NoTokenizer(why))) => plan.usage += &format!("\nNo tokenizer is written: {why}."),
+        Some(vocabulary) => {
+            plan.program = Some(Program::Script(script(checkpoint, vocabulary?.special())));
+            let side_files = SideFiles::new(checkpoint)?;
+            plan.add_some_side_files(&side_files, &SideFiles::NAMES[1..]);
+        }
+        None => {}
     }
     // Both consumers prefer a cached .mxr to the ONNX file, and an older graph would misread the new weights.
     plan.stale_files = ["*.mxr", "decoder_model.onnx", "cross_kv.onnx", "decoder_step.onnx"].map(String::from).into();
@@ -89,6 +90,28 @@ fn plan(
     }
     plan.add(Onnx::new("weights.onnx_data"), graphs);
     Ok(plan)
+}
+
+/// MIGraphX runs graphs and knows nothing of Whisper, so the script has the whole loop.
+fn script(checkpoint: &Checkpoint, special: &SpecialTokens) -> Script {
+    let (imports, class) =
+        include_str!("migraphx_loop.py").split_once("\n\n\n").expect("the class follows the imports");
+    let forced = checkpoint.prompt();
+    // The start of the transcript stands for a language that is to be detected.
+    let language = forced.language.as_deref().and_then(|code| special.language(code));
+    let prompt = special.prompt(language.or(Some(special.start_of_transcript)), forced.task);
+    let word = |(place, &id): (usize, &usize)| {
+        if place > 0 && id == special.start_of_transcript { "None".into() } else { id.to_string() }
+    };
+    let prompt = Vec::from_iter(prompt.iter().enumerate().map(word)).join(", ");
+    let transcribe = format!(
+        "{}\ntext = \"\".join(whisper.transcribe(piece, prompt=[{prompt}]) for piece in pieces)",
+        python::split_audio(checkpoint.dimensions().window_samples())
+    );
+    let load = format!("\n\n{class}\n\nwhisper = Whisper(folder)");
+    let mut script = python::script("migraphx", [imports, &load, &transcribe]);
+    script.install = "apt install migraphx && pip install transformers".into();
+    script
 }
 
 /// Every position at once, padded and masked.

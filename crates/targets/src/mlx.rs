@@ -3,15 +3,16 @@
 use serde_json::json;
 use wgc_api::emit::Contents;
 use wgc_api::ir::{self, Constant, DType, Scheme};
+use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{Half, Part, SpecialTokens, Vocabulary, sinusoids};
-use wgc_api::{Checkpoint, Contract, Mode, Plan, Precision, Recipe, Result, Settings, SideFiles, Target, Window};
+use wgc_api::{
+    Checkpoint, Contract, Error, Mode, Padding, Plan, Precision, Recipe, Result, Settings, SideFiles, Target, Window,
+};
 use wgc_codecs::mlx::{self as codec, Config, Dtype, Quantization};
 
-use crate::quoted_folder;
-use crate::weights_only::{self, cannot_express};
+use crate::{python, stock_code, weights_only};
 
-const FORMAT: &str = "MLX";
-const ELSEWHERE: &str = "Compile it with -o ctranslate2, -o onnx, or -o openvino --for genai";
+const NAME: &str = "mlx-whisper";
 /// The weights that share a scale, as in MLX's own converter.
 const GROUP: usize = 64;
 /// OpenAI's table is the sinusoids to within f16's rounding, and a trained one is far further.
@@ -30,8 +31,8 @@ impl Target for MlxWhisper {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = weights_only::contract("mlx-whisper", false);
-        (contract.window, contract.word_times) = (Window::ThirtySeconds, true);
+        let mut contract = weights_only::contract(NAME, false);
+        (contract.window, contract.padding, contract.word_times) = (Window::ThirtySeconds, Padding::ZeroFrames, true);
         contract
     }
 
@@ -52,20 +53,20 @@ impl Target for MlxWhisper {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        weights_only::require_usual_layers(FORMAT, checkpoint, || ELSEWHERE)?;
-        let recipe = weights_only::recipe(self, checkpoint, settings);
-        let usage = format!(
-            "In Python:\n  mlx_whisper.transcribe(audio, path_or_hf_repo={}{}{})",
-            quoted_folder(settings),
-            if recipe.precision == Precision::F32 { ", fp16=False" } else { "" },
-            weights_only::keyword_arguments(checkpoint.prompt())
-        );
-        let mut plan = Plan::new(recipe, &usage);
-        check_vocabulary(checkpoint.vocabulary()?)?;
+        weights_only::decoder(NAME, checkpoint)?;
+        let vocabulary = checkpoint.vocabulary()?;
+        if let Some(why) = weights_only::unusual_layers(checkpoint).or_else(|| unusual_tokens(vocabulary)) {
+            return Err(Error::unsuited(NAME, checkpoint, why));
+        }
+        let mut plan = Plan::new(weights_only::recipe(self, checkpoint, settings), "");
         plan.files.add("config.json", format!("{:#}\n", json!(config(checkpoint, &plan.recipe)?)));
 
         let (mut tensors, side_files) = (tensors(checkpoint, &plan.recipe)?, SideFiles::new(checkpoint)?);
-        plan.warnings.extend_from_slice(side_files.warnings());
+        // mlx-whisper reads none of these, but mlx-audio loads the same folder and needs them.
+        plan.add_some_side_files(&side_files, &SideFiles::NAMES[1..]);
+        let arguments = python::prompt_arguments(stock_code(checkpoint), checkpoint.prompt().task)
+            + &python::suppression_arguments(&side_files, vocabulary);
+        plan.program = Some(Program::Script(script(plan.recipe.precision, &arguments)));
         let heads = side_files.alignment_heads();
         let pairs = heads.iter().flat_map(|&(layer, head)| [layer as f32, head as f32]);
         tensors.push((codec::ALIGNMENT_HEADS.into(), Constant::literal(DType::I32, &[heads.len(), 2], pairs)?));
@@ -74,8 +75,17 @@ impl Target for MlxWhisper {
     }
 }
 
+/// `transcribe` would load the model itself. Its holder keeps one that is loaded first.
+fn script(precision: Precision, arguments: &str) -> Script {
+    let (dtype, fp16) = if precision == Precision::F32 { ("float32", ", fp16=False") } else { ("float16", "") };
+    let imports = "import mlx.core\nfrom mlx_whisper.transcribe import ModelHolder, transcribe";
+    let load = format!("ModelHolder.get_model(folder, mlx.core.{dtype})");
+    let transcribe = format!("text = transcribe(audio, path_or_hf_repo=folder{fp16}{arguments})[\"text\"]");
+    python::script(NAME, [imports, &load, &transcribe])
+}
+
 /// mlx-whisper has OpenAI's tokenizers built in, and picks one by the vocabulary's size.
-fn check_vocabulary(vocabulary: &Vocabulary) -> Result<()> {
+fn unusual_tokens(vocabulary: &Vocabulary) -> Option<String> {
     let size = vocabulary.tokens().len();
     let controls = |special: &SpecialTokens| {
         (special.end_of_text, special.transcribe, special.no_timestamps, special.multilingual)
@@ -89,19 +99,19 @@ fn check_vocabulary(vocabulary: &Vocabulary) -> Result<()> {
             let pairs = standard.tokens().iter().zip(vocabulary.tokens());
             match pairs.take(standard.special().end_of_text).position(|(theirs, ours)| theirs.bytes != ours.bytes) {
                 Some(id) => format!("its token {id} is not OpenAI's"),
-                None => return Ok(()),
+                None => return None,
             }
         }
     };
-    Err(cannot_express(FORMAT, &format!("{why}, and mlx-whisper knows only OpenAI's own vocabularies"), ELSEWHERE))
+    Some(format!("{why}, and {NAME} knows only OpenAI's own vocabularies"))
 }
 
 fn config(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Config> {
-    let (sizes, decoder) = (checkpoint.dimensions(), weights_only::decoder(FORMAT, checkpoint)?);
+    let (sizes, decoder) = (checkpoint.dimensions(), weights_only::decoder(NAME, checkpoint)?);
     let scheme = recipe.mode.and_then(|mode| mode.scheme);
     if scheme.is_some() && !sizes.width.is_multiple_of(GROUP) {
         let why = format!("rows of {} are not whole groups of {GROUP}", sizes.width);
-        return Err(cannot_express(FORMAT, &why, "Leave --quantize out"));
+        return Err(Error::Refused(format!("MLX cannot express this model: {why}. Leave --quantize out")));
     }
     Ok(Config {
         model_type: Some("whisper".into()),

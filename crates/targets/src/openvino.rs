@@ -32,7 +32,7 @@ impl Target for OpenVinoWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new("whisper.cpp");
+        let mut contract = Contract::new(whisper_cpp::NAME);
         contract.arithmetic = Arithmetic::F32;
         contract
     }
@@ -54,17 +54,15 @@ impl Target for OpenVinoWhisperCpp {
             ));
         }
         let model = whisper_cpp::model_stem(settings);
-        let usage = format!(
-            "Build whisper.cpp with -DWHISPER_OPENVINO=1, keep both files beside {model}.bin (-o ggml writes one), \
-             and run, with {} as the device:\n  {} -oved CPU",
-            devices(settings),
-            whisper_cpp::command(checkpoint, settings, &model)
-        );
+        let usage = format!("Build whisper.cpp with -DWHISPER_OPENVINO=1. The device can be {}.", devices(settings));
         let mut plan = Plan::new(recipe(self, checkpoint, settings), &usage);
         if settings.quantization.as_deref() == Some("int4") {
             plan.usage += "\nFor int4, use OpenVINO 2024.2 or later. An older one can give nonsense and no error.";
         }
-        plan.warnings.extend(whisper_cpp::encoder_warnings(checkpoint, settings));
+        whisper_cpp::add_usage(&mut plan, checkpoint, settings, |command| {
+            command.arguments.extend(["-oved".into(), "CPU".into()]);
+            command.proof_of_use = Some(("OpenVINO model loaded", "Build whisper.cpp with -DWHISPER_OPENVINO=1"));
+        });
         let encoder = Graph::encoder(checkpoint, &format!("{model}-encoder-openvino"), ["mel", "output_features"], 1)?;
         plan.add(OpenVino::portable(), [encoder]);
         Ok(plan)

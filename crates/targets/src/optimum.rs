@@ -1,10 +1,11 @@
 //! ONNX with dynamic shapes, as the folder that optimum's `ORTModelForSpeechSeq2Seq` loads.
 
 use wgc_api::emit::Onnx;
+use wgc_api::program::{Program, Script};
 use wgc_api::{Checkpoint, Contract, Plan, Result, Settings, Target, TargetOption, Window};
 
 use crate::onnx::{self, SWITCH, decoder, encoder};
-use crate::{POOL_SILENCE, quoted_folder};
+use crate::{POOL_SILENCE, python};
 
 /// `-o onnx --for optimum`
 pub struct OnnxOptimum;
@@ -37,16 +38,38 @@ impl Target for OnnxOptimum {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let folder = quoted_folder(settings);
-        let usage = format!("In Python:\n  optimum.onnxruntime.ORTModelForSpeechSeq2Seq.from_pretrained({folder})");
-        let mut plan = Plan::new(onnx::recipe(self, checkpoint, settings), &usage);
+        let mut plan = Plan::new(onnx::recipe(self, checkpoint, settings), "");
         plan.stale_files = ["decoder_model.onnx", "**/*decoder*merged*.onnx"].map(String::from).into();
         plan.add(Onnx::new("encoder_model.onnx_data"), [encoder(checkpoint, "encoder_model")?]);
         if !settings.encoder_only {
             let emitter = Onnx::new("decoder_model.onnx_data").merged("decoder_model_merged", SWITCH);
             plan.add(emitter, [decoder(checkpoint, false, None)?, decoder(checkpoint, true, None)?]);
             plan.add_side_files(checkpoint)?;
+            plan.program = Some(Program::Script(script(checkpoint)));
         }
         Ok(plan)
     }
+}
+
+/// optimum finds the language and the task in the generation config.
+fn script(checkpoint: &Checkpoint) -> Script {
+    let window = checkpoint.dimensions().window_samples();
+    let transcribe = match python::has_timestamps(checkpoint) {
+        true => format!(
+            "mel = processor(audio, sampling_rate=16000, truncation=False, return_tensors=\"pt\").input_features\n\
+             tokens = model.generate(mel, return_timestamps=len(audio) > {window})\n\
+             text = processor.decode(tokens[0], skip_special_tokens=True)"
+        ),
+        false => format!(
+            "{}\nmel = processor(pieces, sampling_rate=16000, return_tensors=\"pt\").input_features\n\
+             tokens = [model.generate(window[None], force_unique_generate_call=True)[0] for window in mel]\n\
+             text = \"\".join(processor.batch_decode(tokens, skip_special_tokens=True))",
+            python::split_audio(window)
+        ),
+    };
+    let imports = "from optimum.onnxruntime import ORTModelForSpeechSeq2Seq\nfrom transformers import WhisperProcessor";
+    let load = "model = ORTModelForSpeechSeq2Seq.from_pretrained(folder)\nprocessor = WhisperProcessor.from_pretrained(folder)";
+    let mut script = python::script("optimum", [imports, load, &transcribe]);
+    script.install = "pip install optimum-onnx onnxruntime".into();
+    script
 }

@@ -7,14 +7,18 @@ use base64::prelude::BASE64_STANDARD;
 use wgc_api::emit::Onnx;
 use wgc_api::ir::{self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Op, Value, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Task, Vocabulary, silence_beside};
 use wgc_api::{
-    Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Signal, Signature, Target,
+    Checkpoint, Contract, Error, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Signal, Signature, Target,
     TargetOption, Window,
 };
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::{POOL_SILENCE, onnx, weights_only};
+use crate::{POOL_SILENCE, is_text, onnx, python, weights_only};
+
+/// It cuts a recording at 29.5 seconds.
+const MAX_SAMPLES: usize = 29 * 16_000;
 
 /// `-o onnx --for sherpa-onnx`
 pub struct OnnxSherpa;
@@ -30,7 +34,7 @@ impl Target for OnnxSherpa {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("sherpa-onnx");
-        (contract.needs_decoder, contract.window, contract.word_times) = (true, Window::ThirtySeconds, true);
+        (contract.needs_decoder, contract.window, contract.word_times) = (true, Window::ModelsOwn, true);
         contract
     }
 
@@ -61,17 +65,9 @@ impl Target for OnnxSherpa {
         let [encoder_stem, decoder_stem] =
             ["encoder", "decoder"].map(|half| format!("{}-{half}{suffix}", settings.name));
         let tokens = format!("{}-tokens.txt", settings.name);
-        let path = |name: &str| serde_json::json!(settings.folder.join(name).to_string_lossy());
-        let usage = format!(
-            "In Python, for recordings of under 30 seconds:\n  sherpa_onnx.OfflineRecognizer.from_whisper({}, {}, {}{}{})",
-            path(&format!("{encoder_stem}.onnx")),
-            path(&format!("{decoder_stem}.onnx")),
-            path(&tokens),
-            // Its default is English.
-            if checkpoint.prompt().language.is_none() { ", language=\"\"" } else { "" },
-            weights_only::keyword_arguments(checkpoint.prompt())
-        );
-        let mut plan = Plan::new(recipe, &usage);
+        let mut plan = Plan::new(recipe, "");
+        let files = [format!("{encoder_stem}.onnx"), format!("{decoder_stem}.onnx"), tokens.clone()];
+        plan.program = Some(Program::Script(script(checkpoint, files)));
         let side_files = SideFiles::new(checkpoint)?;
         let heads = side_files.alignment_heads().to_vec();
         plan.warnings.extend_from_slice(side_files.warnings());
@@ -88,6 +84,22 @@ impl Target for OnnxSherpa {
         }
         Ok(plan)
     }
+}
+
+fn script(checkpoint: &Checkpoint, files: [String; 3]) -> Script {
+    // Its default is English, and with the empty code it detects the language.
+    let language = checkpoint.prompt().language.as_deref().or(Some(""));
+    let arguments = python::prompt_arguments(language, checkpoint.prompt().task);
+    let load = format!("recognizer = sherpa_onnx.OfflineRecognizer.from_whisper(encoder, decoder, tokens{arguments})");
+    let transcribe = format!(
+        "{}\ntext = \"\"\nfor piece in pieces:\n    stream = recognizer.create_stream()\n    \
+         stream.accept_waveform(16000, piece)\n    recognizer.decode_stream(stream)\n    text += stream.result.text",
+        python::split_audio(checkpoint.dimensions().window_samples().min(MAX_SAMPLES))
+    );
+    let mut script = python::script("sherpa-onnx", ["import sherpa_onnx", &load, &transcribe]);
+    script.paths = ["encoder", "decoder", "tokens"].into_iter().zip(files).collect();
+    script.install += " numpy";
+    script
 }
 
 /// The name and layout of all layers' keys or values of the audio. They lie as attention multiplies them.
@@ -182,9 +194,8 @@ fn metadata(checkpoint: &Checkpoint, decoder: &Stack, heads: &[(usize, usize)]) 
     ];
     // The loader wants each of these, though it may never use it.
     let id = |id: Option<usize>| id.unwrap_or(special.end_of_text);
-    let no_timestamps = special.no_timestamps.ok_or_else(|| {
-        weights_only::cannot_express("sherpa-onnx", "it has no token <|notimestamps|>", "Compile it with -o onnx")
-    })?;
+    let missing = || Error::unsuited("sherpa-onnx", checkpoint, "it has no token <|notimestamps|>");
+    let no_timestamps = special.no_timestamps.ok_or_else(missing)?;
     let numbers = [
         ("version", 1),
         ("n_mels", sizes.mels),
@@ -210,6 +221,6 @@ fn metadata(checkpoint: &Checkpoint, decoder: &Stack, heads: &[(usize, usize)]) 
 /// Each token that is spoken, in base 64, with its id. The runtime leaves any other out of its text.
 fn token_list(vocabulary: &Vocabulary) -> String {
     let tokens = vocabulary.tokens().iter().enumerate();
-    let spoken = tokens.filter(|(_, token)| !token.is_special() && !token.is_timestamp() && !token.bytes.is_empty());
+    let spoken = tokens.filter(|(_, token)| is_text(token) && !token.bytes.is_empty());
     spoken.map(|(id, token)| format!("{} {id}\n", BASE64_STANDARD.encode(&token.bytes))).collect()
 }

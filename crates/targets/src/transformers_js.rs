@@ -2,14 +2,19 @@
 
 use serde_json::{Map, json};
 use wgc_api::emit::Onnx;
-use wgc_api::whisper::Task;
+use wgc_api::program::{Program, Script, ScriptLanguage};
+use wgc_api::whisper::{Prompt, Task, stock_languages};
 use wgc_api::{
-    Checkpoint, Contract, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Target, TargetOption, Window,
+    Checkpoint, Contract, Error, Graph, Mode, Plan, Precision, Result, Settings, SideFiles, Target, TargetOption,
+    Window,
 };
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::{POOL_SILENCE, onnx, quoted_folder};
+use crate::{POOL_SILENCE, after_controls, is_text, onnx, window_seconds};
 
+const NAME: &str = "transformers.js";
+/// It takes this many ids after `<|notimestamps|>` for timestamps.
+const TIMESTAMPS: usize = 1501;
 const FOLDER: &str = "onnx";
 const ENCODER: &str = "encoder_model";
 const DECODER: &str = "decoder_model_merged";
@@ -37,8 +42,8 @@ impl Target for OnnxTransformersJs {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new("transformers.js");
-        (contract.window, contract.word_times) = (Window::ThirtySeconds, true);
+        let mut contract = Contract::new(NAME);
+        (contract.window, contract.word_times) = (Window::WholeSeconds, true);
         contract
     }
 
@@ -69,7 +74,7 @@ impl Target for OnnxTransformersJs {
             (_, true) => Q4F16,
         };
         recipe.computes_in_f32 &= dtype.0 != Q4F16.0;
-        let mut plan = Plan::new(recipe, &usage(checkpoint, &dtype, settings));
+        let mut plan = Plan::new(recipe, "");
         plan.files.share_folder(FOLDER);
 
         let stem = |half: &str| format!("{FOLDER}/{half}{}", dtype.1);
@@ -81,6 +86,7 @@ impl Target for OnnxTransformersJs {
         plan.add(Portable(emitter(ENCODER, &encoder), Vec::new()), [encoder.clone()]);
         if !settings.encoder_only {
             let side_files = SideFiles::new(checkpoint)?;
+            add_usage(checkpoint, &dtype, &mut plan)?;
             let heads = Some(side_files.alignment_heads());
             let (first, later) = (onnx::decoder(checkpoint, false, heads)?, onnx::decoder(checkpoint, true, heads)?);
             add_side_files(&side_files, [(ENCODER, &encoder), (DECODER, &first)], &mut plan);
@@ -106,17 +112,31 @@ fn add_side_files(side_files: &SideFiles, halves: [(&str, &Graph); 2], plan: &mu
     plan.files.add("config.json", format!("{config:#}\n"));
 }
 
-fn usage(checkpoint: &Checkpoint, Dtype(dtype, ..): &Dtype, settings: &Settings) -> String {
-    let folder = quoted_folder(settings);
-    // It detects no language, and takes a multilingual model to get English.
-    let (prompt, is_multilingual) =
-        (checkpoint.prompt(), checkpoint.vocabulary().is_ok_and(|tokens| tokens.special().multilingual));
-    let language = prompt.language.as_deref().or(is_multilingual.then_some("en"));
-    let language = language.map(|code| format!(", language: {}", json!(code))).unwrap_or_default();
-    let task = if prompt.task == Task::Translate { ", task: \"translate\"" } else { "" };
-    format!(
-        "In JavaScript, with 16 kHz samples:\n  import {{ pipeline }} from \"@huggingface/transformers\";\n  \
-         const transcribe = await pipeline(\"automatic-speech-recognition\", {folder}, {{ dtype: \"{dtype}\" }});\n  \
-         const result = await transcribe(samples, {{ chunk_length_s: 30{language}{task} }});"
-    )
+fn add_usage(checkpoint: &Checkpoint, Dtype(dtype, ..): &Dtype, plan: &mut Plan) -> Result<()> {
+    let (vocabulary, Prompt { language, task, .. }) = (checkpoint.vocabulary()?, checkpoint.prompt());
+    if let Some(token) = after_controls(vocabulary).iter().take(TIMESTAMPS).find(|token| is_text(token)) {
+        let why = format!("its token {:?} lies where {NAME} expects the timestamps", token.spelling());
+        return Err(Error::unsuited(NAME, checkpoint, why));
+    }
+    let (special, mut options) = (vocabulary.special(), format!("chunk_length_s: {}", window_seconds(checkpoint)));
+    let first = special.languages.first().filter(|_| special.multilingual).map(|(code, _)| code);
+    if let Some(code) = language.as_ref().or(first) {
+        // Its list of languages ends before large-v3's last. Any other is given by the ids of the whole prompt.
+        options += &match stock_languages().any(|stock| stock == code && stock != "yue") {
+            true if *task == Task::Translate => format!(", language: \"{code}\", task: \"translate\""),
+            true => format!(", language: \"{code}\""),
+            false => format!(", decoder_input_ids: {:?}", special.prompt(special.language(code), *task)),
+        };
+        if language.is_none() {
+            plan.usage =
+                format!("{NAME} detects no language. For speech that is not in {code}, compile with --language.");
+        }
+    }
+    let load = format!(
+        "const transcribe = await pipeline(\"automatic-speech-recognition\", folder, {{ dtype: \"{dtype}\" }});"
+    );
+    let transcribe = format!("const {{ text }} = await transcribe(audio, {{ {options} }});");
+    let code = ["import { pipeline } from \"@huggingface/transformers\";", &load, &transcribe];
+    plan.program = Some(Program::Script(Script::new(ScriptLanguage::JavaScript, "@huggingface/transformers", code)));
+    Ok(())
 }

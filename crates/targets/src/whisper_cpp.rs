@@ -1,7 +1,21 @@
-//! How whisper.cpp finds its files, which all of its targets must agree on.
+//! How whisper.cpp finds its files and is run, which all of its targets must agree on.
 
-use wgc_api::whisper::{FULL_WINDOW, POSITIONS_PER_SECOND, Task};
-use wgc_api::{Checkpoint, Settings};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use wgc_api::program::{Argument, Command, Companion, LoadTime, Program};
+use wgc_api::whisper::{FULL_WINDOW, Task};
+use wgc_api::{Checkpoint, Plan, Settings};
+
+use crate::{GgmlWhisperCpp, stock_code, weights_only, window_seconds};
+
+pub(crate) const NAME: &str = "whisper.cpp";
+/// whisper.cpp takes a model with more tokens than this to be multilingual, with a language for each further one.
+pub(crate) const ENGLISH_VOCABULARY: usize = 51_864;
+pub(crate) const LARGE_V3_VOCABULARY: usize = 51_866;
+/// It has names for 100 languages, and fails to load a file that would have more.
+const VOCABULARIES: RangeInclusive<usize> = ENGLISH_VOCABULARY..=LARGE_V3_VOCABULARY;
+const INSTALL: &str = "Install whisper.cpp, as with `brew install whisper-cpp`, or build it and add build/bin to PATH";
 
 /// The name of the ggml model without `.bin`. whisper.cpp derives the names of encoders from it.
 pub(crate) fn model_stem(settings: &Settings) -> String {
@@ -16,21 +30,68 @@ pub(crate) fn without_quantization(name: &str) -> &str {
     }
 }
 
+/// Why whisper.cpp would fail on a model of these sizes, or misread it.
+pub(crate) fn unfit_sizes(checkpoint: &Checkpoint) -> Option<String> {
+    let tokens = checkpoint.dimensions().vocabulary;
+    weights_only::unusual_layers(checkpoint).or_else(|| {
+        (!VOCABULARIES.contains(&tokens)).then(|| {
+            format!(
+                "tokens were added or pruned, and whisper.cpp would take the special ones for others, \
+                 since it goes by the vocabulary's size ({tokens}) alone"
+            )
+        })
+    })
+}
+
 /// The command that transcribes with the model. No ggml file can hold a language or a task.
-pub(crate) fn command(checkpoint: &Checkpoint, settings: &Settings, stem: &str) -> String {
-    let (model, prompt) = (settings.folder.join(format!("{stem}.bin")), checkpoint.prompt());
-    let mut command = format!("whisper-cli -m {}", shlex::try_quote(&model.to_string_lossy()).unwrap_or_default());
-    command.extend(settings.audio_ctx.map(|positions| format!(" -ac {positions}")));
-    command.extend(prompt.language.as_ref().map(|code| format!(" -l {code}")));
-    command.extend((prompt.task == Task::Translate).then_some(" --translate"));
-    command + " -f AUDIO"
+pub(crate) fn command(checkpoint: &Checkpoint, settings: &Settings, stem: &str) -> Command {
+    let mut arguments = vec!["-m".into(), Argument::Path(format!("{stem}.bin"))];
+    arguments
+        .extend(settings.audio_ctx.iter().flat_map(|positions| ["-ac".into(), Argument::Word(positions.to_string())]));
+    // Its default is English.
+    if checkpoint.dimensions().vocabulary != ENGLISH_VOCABULARY {
+        arguments.extend(["-l", stock_code(checkpoint).unwrap_or("auto")].map(Argument::from));
+    }
+    arguments.extend((checkpoint.prompt().task == Task::Translate).then(|| "--translate".into()));
+    let mut command = Command::new("whisper-cli", INSTALL, arguments, "-f");
+    command.saving_arguments = vec!["--output-txt".into()];
+    command.load_time = Some(LoadTime::Until("system_info:"));
+    command.failures = &["inference execution routine: exception", "error: unknown language", "error: failed to read"];
+    command
+}
+
+/// Says which of whisper.cpp's codes stands for a language that a fine-tune added.
+pub(crate) fn language_note(checkpoint: &Checkpoint) -> Option<String> {
+    let (own, stock) = checkpoint.prompt().language.as_deref().zip(stock_code(checkpoint))?;
+    (own != stock)
+        .then(|| format!("whisper.cpp knows a language by its place in the vocabulary, so it calls {own} {stock}."))
+}
+
+/// Completes the plan of an encoder that whisper.cpp runs in place of its own. `change` adds what that takes.
+pub(crate) fn add_usage(
+    plan: &mut Plan,
+    checkpoint: &Checkpoint,
+    settings: &Settings,
+    change: impl FnOnce(&mut Command),
+) {
+    plan.warnings.extend(encoder_warnings(checkpoint, settings));
+    let is_whole = checkpoint.dimensions().decoder.is_some();
+    if let Some(why) = unfit_sizes(checkpoint).filter(|_| is_whole) {
+        plan.usage = format!("These files serve only a program of your own. whisper.cpp cannot run this model: {why}.");
+        return;
+    }
+    let stem = model_stem(settings);
+    let mut command = command(checkpoint, settings, &stem);
+    change(&mut command);
+    plan.usage.extend(language_note(checkpoint).map(|note| format!("\n{note}")));
+    plan.program = Some(Program::Command(command));
+    plan.companion = Some(Companion { target: Arc::new(GgmlWhisperCpp), file: format!("{stem}.bin") });
 }
 
 /// The warning that speech is lost, if the window is short.
 pub(crate) fn lost_speech(checkpoint: &Checkpoint) -> Option<String> {
-    let positions = checkpoint.dimensions().encoder.positions;
-    let seconds = positions as f64 / POSITIONS_PER_SECOND as f64;
-    (positions < FULL_WINDOW).then(|| {
+    let seconds = window_seconds(checkpoint);
+    (checkpoint.dimensions().encoder.positions < FULL_WINDOW).then(|| {
         format!(
             "this model takes {seconds} s at a time, but whisper.cpp can move on by 30 s, and skips the speech \
              in between. Give it recordings of at most {seconds} s"
@@ -39,7 +100,7 @@ pub(crate) fn lost_speech(checkpoint: &Checkpoint) -> Option<String> {
 }
 
 /// What goes wrong when a short encoder stands beside a ggml file.
-pub(crate) fn encoder_warnings(checkpoint: &Checkpoint, settings: &Settings) -> impl Iterator<Item = String> {
+fn encoder_warnings(checkpoint: &Checkpoint, settings: &Settings) -> impl Iterator<Item = String> {
     let mismatch = settings.audio_ctx.map(|positions| {
         format!(
             "beside a ggml file with the full window, this encoder gives nonsense and no error unless whisper.cpp \

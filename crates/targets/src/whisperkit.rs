@@ -1,17 +1,21 @@
 //! Core ML for WhisperKit: the spectrogram, the encoder, and a decoder whose cache the host keeps.
 
+use std::path::Path;
+
 use wgc_api::ir::{Cache, DType, Layout, Mask, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
-use wgc_api::whisper::{self, Decoding, FRAMES_PER_POSITION, Prompt, Task};
+use wgc_api::program::{Argument, Command, LoadTime, Program};
+use wgc_api::whisper::{self, Decoding, FRAMES_PER_POSITION, Prompt, Task, stock_languages};
 use wgc_api::{Checkpoint, Contract, Error, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{POOL_SILENCE, coreml, text_positions};
+use crate::{POOL_SILENCE, after_controls, coreml, text_positions};
 
+const NAME: &str = "WhisperKit";
 const MEL: &str = "melspectrogram_features";
 const AUDIO: &str = "encoder_output_embeds";
 const UPDATE_MASK: &str = "kv_cache_update_mask";
-/// WhisperKit writes this many slots of the cache and its masks, whatever their length.
-const ASSUMED_SLOTS: usize = 224;
+/// WhisperKit uses this many slots of the cache and its masks, whatever their length.
+const SLOTS: usize = 224;
 /// WhisperKit takes a model of this many tokens, and no other, for English-only.
 const ENGLISH_VOCABULARY: usize = 51_864;
 
@@ -28,8 +32,8 @@ impl Target for CoreMlWhisperKit {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new("WhisperKit");
-        (contract.static_shapes, contract.word_times) = (true, true);
+        let mut contract = coreml::contract(NAME);
+        contract.word_times = true;
         contract
     }
 
@@ -49,7 +53,7 @@ impl Target for CoreMlWhisperKit {
         if !settings.encoder_only {
             check(checkpoint)?;
         }
-        let mut plan = coreml::new_plan(self, checkpoint, settings, &usage(checkpoint.prompt()));
+        let mut plan = coreml::new_plan(self, checkpoint, settings, "");
         // A prefill model holds the caches of another decoder's prompts.
         let stale =
             ["TextDecoder.mlmodelc", "TextDecoderContextPrefill.mlmodelc", "TextDecoderContextPrefill.mlpackage"];
@@ -60,24 +64,26 @@ impl Target for CoreMlWhisperKit {
         if !settings.encoder_only {
             let alignment_heads = plan.add_side_files(checkpoint)?;
             plan.add(coreml::emitter(settings), [decoder(checkpoint, alignment_heads)?]);
+            (plan.usage, plan.program) = (swift(checkpoint), command(checkpoint.prompt()).map(Program::Command));
         }
         Ok(plan)
     }
 }
 
 /// Refuses a whole model that WhisperKit would crash on or misread.
-pub(crate) fn check(checkpoint: &Checkpoint) -> Result<()> {
+fn check(checkpoint: &Checkpoint) -> Result<()> {
     let (vocabulary, slots) = (checkpoint.vocabulary()?, text_positions(checkpoint));
     let (tokens, special) = (vocabulary.tokens(), vocabulary.special());
     let timestamps = tokens.iter().filter(|token| token.is_timestamp()).count();
-    let after_controls = &tokens[special.no_timestamps.unwrap_or(special.start_of_transcript) + 1..];
     let mut added = tokens[special.end_of_text..].iter().filter(|token| !token.is_special());
-    let added = added.find(|token| !token.is_timestamp()).or(after_controls.iter().find(|token| !token.is_timestamp()));
-    let why = if slots < ASSUMED_SLOTS {
-        format!("its decoder has {slots} positions, and WhisperKit assumes at least {ASSUMED_SLOTS}")
+    let added = added
+        .find(|token| !token.is_timestamp())
+        .or(after_controls(vocabulary).iter().find(|token| !token.is_timestamp()));
+    let why = if slots < SLOTS {
+        format!("its decoder has {slots} positions, and WhisperKit assumes at least {SLOTS}")
     } else if let Some(token) = added {
         let text = String::from_utf8_lossy(&token.bytes);
-        format!("it has the added token {text}, which WhisperKit would drop or take for a timestamp")
+        format!("it has the token {text:?} after its special ones, which WhisperKit would drop or take for a timestamp")
     } else if timestamps <= checkpoint.dimensions().encoder.positions {
         format!("it has only {timestamps} timestamp tokens, and WhisperKit needs one for each moment of the window")
     } else if special.multilingual == (tokens.len() == ENGLISH_VOCABULARY) {
@@ -85,23 +91,51 @@ pub(crate) fn check(checkpoint: &Checkpoint) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::Refused(format!(
-        "WhisperKit cannot run this model: {why}. Compile it with -o onnx, or -o openvino --for genai"
-    )))
+    Err(Error::unsuited(NAME, checkpoint, why))
 }
 
-/// WhisperKit reads neither the language nor the task from the configs.
-fn usage(prompt: &Prompt) -> String {
-    let task = (prompt.task == Task::Translate).then(|| "task: .translate".to_owned());
-    let options: Vec<_> =
-        task.into_iter().chain(prompt.language.as_ref().map(|code| format!("language: \"{code}\""))).collect();
-    let options = (!options.is_empty()).then(|| format!(", decodeOptions: DecodingOptions({})", options.join(", ")));
+/// WhisperKit reads neither the language nor the task from the configs, and by default it takes speech for English.
+fn swift(checkpoint: &Checkpoint) -> String {
+    let Prompt { language, task, .. } = checkpoint.prompt();
+    let detects = language.is_none() && checkpoint.dimensions().vocabulary != ENGLISH_VOCABULARY;
+    let options = [
+        (*task == Task::Translate).then(|| "task: .translate".to_owned()),
+        language.as_ref().map(|code| format!("language: \"{code}\"")),
+        detects.then(|| "detectLanguage: true".into()),
+    ];
     format!(
         "In Swift, with WhisperKit 0.14 or later and the path of this folder as `folder`:\n  \
          try await WhisperKit(WhisperKitConfig(modelFolder: folder, tokenizerFolder: URL(filePath: folder)))\n    \
-         .transcribe(audioPath: audio{})",
-        options.unwrap_or_default()
+         .transcribe(audioPath: audio, decodeOptions: DecodingOptions({}))",
+        Vec::from_iter(options.into_iter().flatten()).join(", ")
     )
+}
+
+/// With no option it detects the language. `None` for a prompt that only the Swift API takes: a language that
+/// OpenAI's models lack, or a translation from one that is to be detected.
+fn command(Prompt { language, task, .. }: &Prompt) -> Option<Command> {
+    let folder = || Argument::Path(String::new());
+    let mut arguments =
+        vec!["transcribe".into(), "--model-path".into(), folder(), "--download-tokenizer-path".into(), folder()];
+    if let Some(code) = language {
+        arguments.extend(["--language", stock_languages().find(|stock| stock == code)?].map(Argument::from));
+    }
+    if *task == Task::Translate {
+        language.as_ref()?;
+        arguments.extend(["--task", "translate"].map(Argument::from));
+    }
+    let install = "Install it on a Mac with `brew install whisperkit-cli`";
+    let mut command = Command::new("whisperkit-cli", install, arguments, "--audio-path");
+    command.saving_arguments = vec!["--verbose".into(), "--report".into(), "--report-path".into(), folder()];
+    command.transcript = read_report;
+    command.load_time = Some(LoadTime::Stated("Total load time:"));
+    command.failures = &["Error when transcribing", "Transcription failed"];
+    Some(command)
+}
+
+fn read_report(recording: &Path) -> Option<String> {
+    let report: serde_json::Value = wgc_codecs::huggingface::read_json(&recording.with_extension("json")).ok()?;
+    Some(report["text"].as_str()?.into())
 }
 
 fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
@@ -116,15 +150,14 @@ fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
 }
 
 fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>) -> Result<Graph> {
-    let slots = text_positions(checkpoint);
     let mut signature = Signature::new("decoder", checkpoint, 1);
     let token = signature.take("input_ids", DType::I32, shape![1], Signal::Tokens)?;
     let tokens = signature.reshape(token, shape![1, 1])?;
     let position = signature.take("cache_length", DType::I32, shape![1], Signal::Positions)?;
     let mut run = Decoding::new(tokens, position, signature.audio(AUDIO, DType::F16, Layout::ChannelsFirst)?);
     let padding = Signal::Slots { before: 0.0, at: 0.0, after: Mask::HIDDEN };
-    run.mask = Some(signature.take("decoder_key_padding_mask", DType::F16, shape![1, slots], padding)?);
-    run.cache_length = Some(slots.into());
+    run.mask = Some(signature.take("decoder_key_padding_mask", DType::F16, shape![1, SLOTS], padding)?);
+    run.cache_length = Some(SLOTS.into());
     run.alignment_heads = alignment_heads;
 
     let decoded = checkpoint.decode(&mut signature, &run)?;

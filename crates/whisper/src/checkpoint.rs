@@ -13,7 +13,7 @@ const POSITIONS: WeightId = Half::Encoder.weight(Part::Positions);
 
 /// A vocabulary that is loaded at its first use, or the reason why it could not be.
 type LazyVocabulary = LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>;
-type Loaded = Result<Vocabulary, String>;
+type Loaded = Result<Vocabulary, Error>;
 
 /// A whole Whisper model whose weights have not been read yet. Cloning is cheap.
 ///
@@ -85,7 +85,7 @@ impl Checkpoint {
 
     /// The tokens: those that came with the model, or else the standard ones for its size. The first call reads them.
     pub fn vocabulary(&self) -> Result<&Vocabulary, Error> {
-        LazyLock::force(&self.vocabulary).as_ref().map_err(|reason| Error::SideFile(reason.clone()))
+        LazyLock::force(&self.vocabulary).as_ref().map_err(Error::clone)
     }
 
     /// The language and the task that the model's configs force.
@@ -101,7 +101,7 @@ impl Checkpoint {
             let known: Vec<&str> = match special {
                 Some(special) if special.multilingual => special.languages.iter().map(|(code, _)| &**code).collect(),
                 Some(_) => vec!["en"],
-                None => crate::language::codes().collect(),
+                None => crate::stock_languages().collect(),
             };
             if let Some(code) = prompt.language.as_deref().filter(|code| !known.contains(code)) {
                 let known = known.join(" ");
@@ -205,8 +205,8 @@ impl fmt::Debug for Checkpoint {
 
 fn defer(size: usize, load: impl FnOnce(usize) -> Result<Vocabulary, Error> + Send + 'static) -> Arc<LazyVocabulary> {
     Arc::new(LazyLock::new(Box::new(move || match size {
-        0 => Err("an encoder alone has no vocabulary. Use the whole model".into()),
-        _ => load(size).map_err(|error| error.to_string()),
+        0 => Err(Error::NoTokenizer("an encoder alone has no vocabulary. Use the whole model".into())),
+        _ => load(size),
     })))
 }
 

@@ -1,5 +1,5 @@
 /// Why some weights are not a whole Whisper model.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A tensor is absent.
@@ -18,9 +18,12 @@ pub enum Error {
         /// The shape that would fit.
         expected: String,
     },
-    /// The tokenizer or a config is unreadable, absent where it is needed, or another model's.
+    /// The tokenizer or a config is unreadable, or another model's.
     #[error("{0}")]
     SideFile(String),
+    /// No tokenizer came with the model, and no standard one fits it.
+    #[error("{0}")]
+    NoTokenizer(String),
     /// The model is whole, but not one that wgc can compile.
     #[error("{0}")]
     Unsupported(String),

@@ -16,15 +16,15 @@ const LANGUAGES: &str = "en:english,zh:chinese:mandarin,de:german,es:spanish:cas
     lb:luxembourgish:letzeburgesch,my:myanmar:burmese,bo:tibetan,tl:tagalog,mg:malagasy,as:assamese,tt:tatar,\
     haw:hawaiian,ln:lingala,ha:hausa,ba:bashkir,jw:javanese,su:sundanese,yue:cantonese";
 
-/// The standard codes, in order of id.
-pub(crate) fn codes() -> impl Iterator<Item = &'static str> {
+/// The codes of OpenAI's languages, in order of id.
+pub fn stock_languages() -> impl Iterator<Item = &'static str> {
     LANGUAGES.split(',').filter_map(|names| names.split(':').next())
 }
 
 /// The code for `de`, `German` or `<|de|>`. Any other word is taken for a code that a fine-tune added.
 pub fn language_code(spelling: &str) -> String {
     let word = spelling.trim().trim_start_matches("<|").trim_end_matches("|>").to_lowercase();
-    let mut known = codes().zip(LANGUAGES.split(','));
+    let mut known = stock_languages().zip(LANGUAGES.split(','));
     known.find(|(_, names)| names.split(':').any(|name| name == word)).map_or(word, |(code, _)| code.into())
 }
 
@@ -70,6 +70,6 @@ mod tests {
     fn every_spelling_gives_the_code() {
         let spellings = ["de", "German", "<|de|>", "DE", "haitian creole", "Mandarin", "<|xx|>"];
         assert_eq!(spellings.map(language_code), ["de", "de", "de", "de", "ht", "zh", "xx"]);
-        assert_eq!((codes().count(), codes().last()), (100, Some("yue")));
+        assert_eq!((stock_languages().count(), stock_languages().last()), (100, Some("yue")));
     }
 }

@@ -15,7 +15,7 @@ mod weight_id;
 pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use formula::sinusoids;
-pub use language::{Prompt, Task, language_code};
+pub use language::{Prompt, Task, language_code, stock_languages};
 pub use network::{Decoded, Decoding};
 pub use provenance::Provenance;
 pub use shapes::{Dimensions, HeadCounts, Stack};

@@ -4,7 +4,7 @@ use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
 
-use crate::cli::ranking::{HEADINGS, Ranking, Row};
+use crate::cli::ranking::{Ranking, Row};
 
 const LEFT: f64 = 56.0;
 const RIGHT: f64 = 860.0;
@@ -18,9 +18,8 @@ pub(super) fn section(html: &mut impl Write, ranking: &Ranking) -> Result {
     writeln!(html, "<h2>{}</h2>", escape(ranking.rows[0].title(&ranking.audio)))?;
     plot(html, ranking)?;
     writeln!(html, "<div class=\"wide\"><table>")?;
-    for (index, cells) in
-        [HEADINGS.map(String::from)].into_iter().chain(ranking.rows.iter().map(Row::cells)).enumerate()
-    {
+    let headings = Vec::from_iter(ranking.rows[0].headings().iter().map(|heading| heading.to_string()));
+    for (index, cells) in [headings].into_iter().chain(ranking.rows.iter().map(Row::cells)).enumerate() {
         let tag = if index == 0 { "th" } else { "td" };
         let class = if ranking.recommended.map(|row| row + 1) == Some(index) { " class=\"chosen\"" } else { "" };
         let cells: String = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();

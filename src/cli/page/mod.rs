@@ -12,14 +12,14 @@ use quick_xml::escape::escape;
 
 use super::failure::{Failure, Outcome};
 use super::ranking::Ranking;
-use super::verdict::{CAVEAT, Report};
+use super::verdict::Report;
 use crate::Error;
 
 /// How every page's title starts, by which an earlier one is known.
 const TITLE: &str = "<title>wgc ";
 
 pub(super) fn of_verification(report: &Report) -> String {
-    let notes = [format!("Measured on {}.", report.audio), CAVEAT.into()];
+    let notes = [format!("Measured on {}.", report.audio), report.caveat.into()];
     let body = fmt::from_fn(|html| report.targets.iter().try_for_each(|target| verify::section(html, target)));
     page(["verify", &report.identity.name], (report.passed, &report.verdict), body, &notes, &report.warnings)
 }

@@ -3,6 +3,7 @@
 use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
+use similar::ChangeTag;
 
 use super::bars::{Bar, plot};
 use crate::cli::figures;
@@ -14,8 +15,10 @@ pub(super) fn section(html: &mut impl Write, Checked { summary, verification }: 
     checks(html, verification)?;
     if let Some((accuracy, first)) = verification.accuracy.as_ref().zip(verification.transcripts.as_ref()) {
         writeln!(html, "<h3>Figures, with 95% intervals in brackets</h3>\n<dl>")?;
+        let run_lines = verification.run.iter().flat_map(|run| figures::run_lines(run, accuracy.seconds));
         figures::lines(accuracy)
-            .iter()
+            .into_iter()
+            .chain(run_lines)
             .try_for_each(|(label, line)| writeln!(html, "<dt>{label}</dt><dd>{}</dd>", escape(line)))?;
         writeln!(html, "</dl>")?;
         if accuracy.clips == 1 {
@@ -43,7 +46,7 @@ pub(super) fn section(html: &mut impl Write, Checked { summary, verification }: 
         Some(Bar { name: layer.name.clone(), value: layer.headroom?.into(), is_bad: layer.overflow.is_some() })
     };
     let headrooms: Vec<_> = graphs().flat_map(|graph| &graph.layers).filter_map(headroom).collect();
-    writeln!(html, "<h3>Headroom below f16's 65504</h3>")?;
+    writeln!(html, "<h3>Headroom in f16</h3>")?;
     if headrooms.is_empty() {
         return writeln!(html, "<p>No layer computes in f16.</p>");
     }
@@ -89,14 +92,14 @@ fn transcripts(html: &mut impl Write, heading: &str, transcripts: &Transcripts) 
 
 fn difference(html: &mut impl Write, reference: &str, compiled: &str) -> Result {
     let [reference, compiled] = [reference, compiled].map(|text| Vec::from_iter(text.split_whitespace()));
-    let changes = diff::slice(&reference, &compiled);
+    let edits = similar::capture_diff_slices(similar::Algorithm::Myers, &reference, &compiled);
     for (title, tag) in [("Reference", "del"), ("Compiled", "ins")] {
         write!(html, "<dt>{title}</dt><dd dir=\"auto\">")?;
-        for change in &changes {
-            match (change, tag) {
-                (diff::Result::Both(word, _), _) => write!(html, "{} ", escape(**word))?,
-                (diff::Result::Left(word), "del") | (diff::Result::Right(word), "ins") => {
-                    write!(html, "<{tag}>{}</{tag}> ", escape(**word))?;
+        for change in edits.iter().flat_map(|edit| edit.iter_changes(&reference, &compiled)) {
+            match (change.tag(), tag, escape(change.value())) {
+                (ChangeTag::Equal, _, word) => write!(html, "{word} ")?,
+                (ChangeTag::Delete, "del", word) | (ChangeTag::Insert, "ins", word) => {
+                    write!(html, "<{tag}>{word}</{tag}> ")?
                 }
                 _ => {}
             }

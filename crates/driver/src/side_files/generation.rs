@@ -122,7 +122,7 @@ fn prompt(special: &SpecialTokens, multilingual: bool, forced: &Prompt) -> Value
     })
 }
 
-fn suppressed(vocabulary: &Vocabulary) -> BTreeSet<usize> {
+pub(super) fn suppressed(vocabulary: &Vocabulary) -> BTreeSet<usize> {
     let spellings = |symbol: &str| [symbol.to_owned(), format!(" {symbol}")];
     // A hyphen or an apostrophe may stand inside a word, but not begin one.
     let whole = NON_SPEECH.split(' ').flat_map(spellings).chain([" -".into(), " '".into()]);

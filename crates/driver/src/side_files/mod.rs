@@ -10,8 +10,10 @@ mod settings;
 mod tests;
 mod tokenizer;
 
-use wgc_whisper::vocabulary::TokenKind;
-use wgc_whisper::{Checkpoint, Error};
+use std::collections::BTreeSet;
+
+use wgc_whisper::vocabulary::{TokenKind, Vocabulary};
+use wgc_whisper::{Checkpoint, Error, language_code};
 
 use settings::Settings;
 
@@ -20,6 +22,17 @@ pub fn alignment_heads(checkpoint: &Checkpoint) -> Result<Vec<(usize, usize)>, E
     let own = Settings::read(checkpoint.provenance(), "generation_config.json")?;
     let heads = |decoder| generation::alignment_heads(&own, &decoder, &mut Vec::new());
     Ok(checkpoint.dimensions().decoder.map(heads).unwrap_or_default())
+}
+
+/// Training saves its language with the tokenizer, where transformers does not look for one to force.
+pub(crate) fn language_hint(checkpoint: &Checkpoint) -> Option<String> {
+    let own = Settings::read(checkpoint.provenance(), "tokenizer_config.json").ok()?;
+    let code = language_code(&own.get::<String>("language")?);
+    checkpoint.vocabulary().ok().filter(|tokens| tokens.special().multilingual)?.special().language(&code)?;
+    Some(format!(
+        "tokenizer_config.json names the language {code}, but no config forces it. \
+         If the model was trained for that one alone, add --language {code}"
+    ))
 }
 
 /// What transformers, optimum, OpenVINO GenAI and WhisperKit read besides the graphs.
@@ -77,6 +90,18 @@ impl SideFiles {
     /// The cross-attention heads that follow the audio, as (layer, head). Word times come from them.
     pub fn alignment_heads(&self) -> &[(usize, usize)] {
         &self.alignment_heads
+    }
+
+    /// The ids that one of the generation config's lists names, such as `suppress_tokens`.
+    pub fn token_list(&self, key: &str) -> Vec<usize> {
+        serde_json::from_value(self.json("generation_config.json")[key].take()).unwrap_or_default()
+    }
+
+    /// Whether the model suppresses the same text as OpenAI's decoder, which most runtimes have built in.
+    pub fn has_usual_suppression(&self, vocabulary: &Vocabulary) -> bool {
+        let is_text = |id: &usize| vocabulary.tokens().get(*id).is_some_and(|token| !token.is_special());
+        let own = BTreeSet::from_iter(self.token_list("suppress_tokens"));
+        own.into_iter().filter(is_text).eq(generation::suppressed(vocabulary).into_iter().filter(is_text))
     }
 
     /// What had to be assumed or overruled.

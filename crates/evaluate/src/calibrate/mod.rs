@@ -10,7 +10,7 @@ mod tuning;
 
 use std::sync::Arc;
 
-use wgc_driver::{Graph, Job, Planned, Progress, Result, Settings, fingerprint};
+use wgc_driver::{Graph, Job, Padding, Planned, Progress, Result, Settings, fingerprint};
 use wgc_interpreter::Tensor;
 use wgc_passes::Pass;
 use wgc_quantize::{Spill, Statistics};
@@ -18,6 +18,7 @@ use wgc_speech::Speech;
 use wgc_whisper::mel::{FRAMES_PER_POSITION, HOP};
 use wgc_whisper::{Checkpoint, Half};
 
+use crate::runner::pipeline::padded;
 use crate::runner::stage::{Purpose, Stage};
 use crate::{plain, temp_file_error};
 use corpus::Corpus;
@@ -35,7 +36,13 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
     }
     let inputs_of = |Planned { request, plan, .. }: &Planned| {
         let model = &request.model;
-        (plan.recipe.fold_layer_norm, *model.dimensions(), model.encoded_positions(), model.prompt().clone())
+        (
+            plan.recipe.fold_layer_norm,
+            plan.recipe.contract.padding,
+            *model.dimensions(),
+            model.encoded_positions(),
+            model.prompt().clone(),
+        )
     };
     while let Some(shared) = pending.first().map(|(planned, _)| inputs_of(planned)) {
         let (plans, settings): (Vec<Planned>, Vec<&mut Settings>) =
@@ -44,8 +51,9 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
         let mut blank = corpus.describe()?;
         blank.model = fingerprint(checkpoint)?;
         let tunings = plans.iter().map(|planned| Tuning::new(planned, blank.clone())).collect();
+        let (model, recipe) = (&plans[0].request.model, &plans[0].plan.recipe);
         let mut calibrator =
-            Calibrator { model: &plans[0].request.model, folding: plans[0].plan.recipe.folding_passes(), tunings };
+            Calibrator { model, padding: recipe.contract.padding, folding: recipe.folding_passes(), tunings };
         calibrator.run(&corpus, progress)?;
         for (settings, tuning) in settings.into_iter().zip(calibrator.tunings) {
             settings.calibration = Some(Arc::new(tuning.finish()));
@@ -57,6 +65,7 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
 /// One pass over the speech, for jobs whose matrices multiply the same values.
 struct Calibrator<'p> {
     model: &'p Checkpoint,
+    padding: Padding,
     folding: Vec<Arc<dyn Pass>>,
     tunings: Vec<Tuning<'p>>,
 }
@@ -151,10 +160,15 @@ impl Calibrator<'_> {
             (self.model.dimensions().window_samples(), self.model.encoded_positions() * FRAMES_PER_POSITION * HOP);
         let window = |(samples, weight): (Result<Vec<f32>>, f32)| {
             let mut samples = samples?;
-            let sound = samples.len() as f32 / encoded as f32;
+            let (spoken, sound) = (samples.len(), samples.len() as f32 / encoded as f32);
             samples.resize(length, 0.0);
             let mel = stage.run(&mut stage.session(), vec![Tensor::new(&[length], samples)?], None)?.remove(0).1;
-            Ok(Window { audio: Spilled::new(&spill, &mel)?, sound, weight, texts: Vec::new() })
+            Ok(Window {
+                audio: Spilled::new(&spill, &padded(mel, spoken, self.padding))?,
+                sound,
+                weight,
+                texts: Vec::new(),
+            })
         };
         corpus.read_windows()?.map(window).collect()
     }

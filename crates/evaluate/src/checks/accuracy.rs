@@ -1,9 +1,8 @@
 //! Does it transcribe as well? `docs/verify.md` has the measurements behind these limits.
 
 use super::{Check, FaultKind, Question};
-use crate::accuracy::ClipErrors;
 use crate::word_times::MOVED;
-use crate::{Accuracy, Derailment, Timestamps, WordTimes};
+use crate::{Derailment, Timestamps, WordTimes};
 
 /// One window in this many may derail by chance.
 const WINDOWS_PER_DERAILMENT: usize = 50;
@@ -18,10 +17,19 @@ const MAX_RISE_WITH_DERAILMENTS: f64 = 15.0;
 /// The share of tokens whose time may move, in percent.
 const MAX_MOVED_TOKENS: f64 = 20.0;
 
-pub(crate) fn derailed(accuracy: &Accuracy, clips: &[ClipErrors], remedy: &str) -> Check {
-    let Accuracy { derailed, windows, .. } = *accuracy;
-    let allowed = (windows + WINDOWS_PER_DERAILMENT / 2) / WINDOWS_PER_DERAILMENT;
-    let kinds: Vec<Derailment> = clips.iter().flat_map(ClipErrors::derailments).collect();
+/// How a model's words differ from the reference's.
+pub(crate) struct WordErrors {
+    pub words: usize,
+    /// The word error rates of the reference and of the model, if there are texts.
+    pub rates: Option<(f64, f64)>,
+    /// Their difference or, with no texts, the changed words.
+    pub rise: f64,
+    /// The same without derailed windows.
+    pub steady_rise: f64,
+}
+
+pub(crate) fn derailed(kinds: &[Derailment], windows: usize, remedy: &str) -> Check {
+    let (derailed, allowed) = (kinds.len(), (windows + WINDOWS_PER_DERAILMENT / 2) / WINDOWS_PER_DERAILMENT);
     let commonest = kinds.iter().max_by_key(|&kind| kinds.iter().filter(|&other| other == kind).count());
     let fault = commonest.filter(|_| derailed > allowed).map(|how| {
         let kind = match how {
@@ -36,13 +44,12 @@ pub(crate) fn derailed(accuracy: &Accuracy, clips: &[ClipErrors], remedy: &str) 
     Check::new("derailed", Question::Accuracy, [derailed as f64, allowed as f64], detail, fault)
 }
 
-pub(crate) fn word_errors(accuracy: &Accuracy, own_limit: Option<f64>, remedy: &str) -> Check {
-    let (rise, words, rates) = (accuracy.wer_increase(), accuracy.words, accuracy.reference_wer.zip(accuracy.wer));
+pub(crate) fn word_errors(errors: &WordErrors, own_limit: Option<f64>, remedy: &str) -> Check {
+    let WordErrors { words, rates, rise, steady_rise } = *errors;
     let (gross, chance) = if rates.is_some() { (GROSS_RISE, CHANCE_RISE) } else { (GROSS_CHANGE, CHANCE_CHANGE) };
     let usual = gross.max(chance_percent(chance, words));
     // The check on derailed windows judges those.
-    let limit =
-        own_limit.unwrap_or((usual + rise - accuracy.steady_increase).min(usual.max(MAX_RISE_WITH_DERAILMENTS)));
+    let limit = own_limit.unwrap_or((usual + rise - steady_rise).min(usual.max(MAX_RISE_WITH_DERAILMENTS)));
     let (name, detail, what) = match rates {
         Some((before, after)) => (
             "word_errors",

@@ -9,7 +9,7 @@ use wgc_whisper::Checkpoint;
 use super::Question::Faithfulness;
 use super::{Check, FaultKind};
 use crate::GraphReport;
-use crate::layers::F16_MAX;
+use crate::runner::stage::F16_MAX;
 use crate::stored::TensorError;
 
 /// Two graphs with f16 weights and f32 arithmetic round the same weights at slightly different points.
@@ -26,13 +26,14 @@ pub(crate) fn overflow(graphs: &[GraphReport]) -> Option<Check> {
     let in_f16 = || graphs.iter().flat_map(|graph| &graph.layers).filter(|layer| layer.headroom.is_some());
     let tightest = || in_f16().min_by(|a, b| a.headroom.unwrap_or_default().total_cmp(&b.headroom.unwrap_or_default()));
     let layer = in_f16().find(|layer| layer.overflow.is_some()).or_else(tightest)?;
-    let (name, peak) = (&layer.name, F16_MAX / layer.headroom?);
+    let (name, limit, peak) = (&layer.name, layer.limit, layer.limit / layer.headroom?);
+    let device = if limit < F16_MAX { " on the Neural Engine" } else { "" };
     let fault = layer.overflow.as_ref().map(|scope| {
-        let message = format!("f16 overflows first in layer {name}: {scope} reaches {peak:.1e}, past {F16_MAX}");
+        let message = format!("f16 overflows first in layer {name}: {scope} reaches {peak:.1e}, past {limit}{device}");
         (FaultKind::Overflow, message + ". Compile with --precision f32")
     });
-    let detail = format!("values in f16 reach {peak:.0} in {name}, of at most {F16_MAX}");
-    Some(Check::new("overflow", Faithfulness, [peak.into(), F16_MAX.into()], detail, fault))
+    let detail = format!("values in f16 reach {peak:.0} in {name}, of at most {limit}{device}");
+    Some(Check::new("overflow", Faithfulness, [peak.into(), limit.into()], detail, fault))
 }
 
 /// The tensor that is furthest off, for its own limit.

@@ -1,8 +1,9 @@
-//! The named checks that make a verdict. There is a file for each of the three questions, with its limits.
+//! The named checks that make a verdict. Each question has a file with its limits, and so has `--run`.
 
 pub(crate) mod accuracy;
 pub(crate) mod evidence;
 pub(crate) mod faithfulness;
+pub(crate) mod runtime;
 
 use std::fmt;
 
@@ -75,6 +76,9 @@ pub enum FaultKind {
     NoTranscripts,
     TextsDoNotFit,
     CalibrationSpeech,
+    RuntimeFailed,
+    RuntimeHung,
+    FilesNotUsed,
 }
 
 impl Check {

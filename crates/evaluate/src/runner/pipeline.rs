@@ -1,9 +1,11 @@
 //! A model as its consumer runs it: graphs that run once for each window, and then a decoder.
 
-use wgc_driver::{Emitted, Graph, Result, Signal};
+use wgc_driver::{Emitted, Graph, Padding, Result, Signal};
+use wgc_interpreter::Tensor;
 use wgc_ir::{Dim, Module, Op, Port, Rewriter};
 use wgc_passes::{HalfPrecision, Pass};
 use wgc_whisper::Checkpoint;
+use wgc_whisper::mel::HOP;
 
 use crate::plain;
 use crate::runner::feed::{StepInputs, WindowState};
@@ -19,6 +21,7 @@ pub(crate) struct Pipeline {
     /// The one that transcribes.
     pub main: Option<DecoderPath>,
     pub warnings: Vec<String>,
+    padding: Padding,
 }
 
 /// A decoder: the stage for every step, or for every step but the first.
@@ -125,10 +128,14 @@ pub(crate) struct PipelineConfig<'a> {
     pub model: &'a Checkpoint,
     /// How those run.
     pub purpose: Purpose,
+    /// Whether the emitted graphs are held to that device's limits.
+    pub is_on_neural_engine: bool,
     /// An encoder alone borrows this model's decoder.
     pub spare: Option<&'a Checkpoint>,
     /// The heads that word times come from, unless a graph gives its own. With none, there are no times.
     pub alignment_heads: &'a [(usize, usize)],
+    /// What follows the speech in a window.
+    pub padding: Padding,
     /// How many windows it will run on.
     pub windows: usize,
 }
@@ -136,18 +143,27 @@ pub(crate) struct PipelineConfig<'a> {
 impl<'a> PipelineConfig<'a> {
     /// The model in f32, before any pass.
     pub(crate) fn plain(model: &'a Checkpoint, windows: usize) -> Self {
-        Self { emitted: &[], model, purpose: Purpose::Plain, spare: None, alignment_heads: &[], windows }
+        Self {
+            emitted: &[],
+            model,
+            purpose: Purpose::Plain,
+            is_on_neural_engine: false,
+            spare: None,
+            alignment_heads: &[],
+            padding: Padding::Silence,
+            windows,
+        }
     }
 }
 
 impl Pipeline {
     pub(crate) fn new(
-        PipelineConfig { emitted, model, purpose, spare, alignment_heads, windows }: PipelineConfig,
+        PipelineConfig { emitted, model, purpose, is_on_neural_engine, spare, alignment_heads, padding, windows }: PipelineConfig,
     ) -> Result<Self> {
         let each = |Emitted { graph, module }: &Emitted| GraphToRun {
             graph: graph.clone(),
             module: module.clone(),
-            purpose: Purpose::Shipped,
+            purpose: if is_on_neural_engine { Purpose::ShippedToNeuralEngine } else { Purpose::Shipped },
             is_emitted: true,
         };
         let (mut decoders, mut front): (Vec<_>, Vec<_>) =
@@ -194,7 +210,7 @@ impl Pipeline {
             Stage::new(&each.graph, &each.module, each.purpose, is_main || index < front.len() && windows > 1)
         };
         let stages = front.iter().chain(&decoders).enumerate().map(stage).collect::<Result<_>>()?;
-        Ok(Self { stages, front: front.len(), paths, main, warnings })
+        Ok(Self { stages, front: front.len(), paths, main, warnings, padding })
     }
 
     /// Runs all that comes before the decoder. `traces` has one for each stage, or none.
@@ -203,9 +219,22 @@ impl Pipeline {
         for (index, stage) in self.stages[..self.front].iter().enumerate() {
             let inputs = state.inputs(stage, &StepInputs { samples, ..StepInputs::default() })?;
             let outputs = stage.run(&mut stage.session(), inputs, traces.get_mut(index).map(|trace| (trace, None)))?;
+            let had_mel = state.mel.is_some();
             state.absorb(stage, outputs);
+            state.mel = state.mel.map(|mel| if had_mel { mel } else { padded(mel, samples.len(), self.padding) });
         }
         Ok(state)
+    }
+}
+
+/// The spectrogram of this many samples and then silence, as a consumer with that padding has it.
+pub(crate) fn padded(mel: Tensor, samples: usize, padding: Padding) -> Tensor {
+    let frames = mel.shape()[mel.shape().len() - 1];
+    match padding {
+        Padding::ZeroFrames => {
+            Tensor::from_fn(mel.shape(), |index| if index % frames < samples / HOP { mel.values()[index] } else { 0.0 })
+        }
+        _ => mel,
     }
 }
 

@@ -13,6 +13,12 @@ use crate::runner::trace::{Span, Trace, in_rows};
 /// An encoder with more weights than this reads them again for each window. That is little beside its arithmetic.
 const MAX_KEPT_ENCODER_WEIGHTS: usize = 120_000_000;
 
+pub(crate) const F16_MAX: f32 = 65504.0;
+/// On the Neural Engine a product overflows from 32768. On M1 and M2, a slice of the last axis that does not start at 0
+/// is scaled by 16 on its way. Both figures are from the repository sbryngelson/ane-guide.
+const NEURAL_ENGINE_PRODUCT: f32 = 32752.0;
+const NEURAL_ENGINE_SLICE: f32 = F16_MAX / 16.0;
+
 pub(crate) struct Stage {
     program: Arc<Program>,
     signals: HashMap<String, Signal>,
@@ -20,6 +26,7 @@ pub(crate) struct Stage {
     peaks: Vec<Option<AtomicU32>>,
     /// The f32 values that the consumer rounds to f16 before it multiplies by them.
     f16_operands: HashSet<Value>,
+    purpose: Purpose,
 }
 
 /// Why a graph is run.
@@ -31,6 +38,8 @@ pub(crate) enum Purpose {
     ShippedInF16,
     /// The same, for a consumer that rounds the operands of each product to f16.
     ShippedWithF16Operands,
+    /// The same, for Apple's Neural Engine.
+    ShippedToNeuralEngine,
     /// It stands for something else, in f32.
     Plain,
 }
@@ -57,7 +66,7 @@ impl Stage {
             |node: &&Node| matches!(node.op, Op::Linear | Op::Conv { .. } | Op::Attention(_) | Op::Cache(_));
         let products = module.nodes().iter().filter(is_product).filter(|_| purpose == Purpose::ShippedWithF16Operands);
         let f16_operands = products.flat_map(|node| node.operands.clone()).collect();
-        Ok(Self { program: Arc::new(Program::new(module.clone(), &options)?), signals, peaks, f16_operands })
+        Ok(Self { program: Arc::new(Program::new(module.clone(), &options)?), signals, peaks, f16_operands, purpose })
     }
 
     pub(crate) fn module(&self) -> &Module {
@@ -77,9 +86,16 @@ impl Stage {
         Some(f32::from_bits(self.peaks.get(node.result().index())?.as_ref()?.load(Ordering::Relaxed)))
     }
 
-    /// Whether the consumer holds a node's result in f16.
-    pub(crate) fn is_f16(&self, node: &Node) -> bool {
-        self.module().type_of(node.result()).dtype == DType::F16 || self.f16_operands.contains(&node.result())
+    /// The largest magnitude that a node can give, if the consumer holds its result in f16.
+    pub(crate) fn limit(&self, node: &Node) -> Option<f32> {
+        let is_f16 =
+            self.module().type_of(node.result()).dtype == DType::F16 || self.f16_operands.contains(&node.result());
+        is_f16.then(|| match node.op {
+            _ if self.purpose != Purpose::ShippedToNeuralEngine => F16_MAX,
+            Op::Conv { .. } | Op::Einsum | Op::Linear | Op::MatMul => NEURAL_ENGINE_PRODUCT,
+            _ if splits_last_axis(self.module(), node) => NEURAL_ENGINE_SLICE,
+            _ => F16_MAX,
+        })
     }
 
     pub(crate) fn session(&self) -> Session {
@@ -116,6 +132,10 @@ impl Stage {
     }
 }
 
+fn splits_last_axis(module: &Module, node: &Node) -> bool {
+    matches!(node.op, Op::Split { axis, .. } if axis + 1 == module.type_of(node.result()).shape.len())
+}
+
 /// The floats that could overflow: those that are computed from weights or audio, and not from masks alone.
 fn watched(module: &Module, signals: &HashMap<String, Signal>) -> Vec<Value> {
     let carries_activations = |port: &&Port| {
@@ -143,7 +163,10 @@ fn watched(module: &Module, signals: &HashMap<String, Signal>) -> Vec<Value> {
         // Masked scores are as large as the mask, which says nothing of the model.
         let is_masked = active < node.operands.len()
             && uses.readers(node.result()).iter().any(|reader| matches!(reader.op, Op::Softmax { .. }));
-        if !only_moves && !is_masked && module.type_of(node.result()).dtype.is_float() {
+        if (!only_moves || splits_last_axis(module, node))
+            && !is_masked
+            && module.type_of(node.result()).dtype.is_float()
+        {
             watched.push(node.result());
         }
     }

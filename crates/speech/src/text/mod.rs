@@ -77,6 +77,11 @@ impl Units {
         self.split(self.kind).count()
     }
 
+    /// Its units, of the kind that `wanted` has.
+    pub fn split_like(&self, wanted: &Self) -> impl Iterator<Item = &str> + use<'_> {
+        self.split(wanted.kind)
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.kind
     }

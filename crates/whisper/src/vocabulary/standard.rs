@@ -5,7 +5,7 @@ use wgc_codecs::alphabet;
 
 use super::special::{self, END_OF_TEXT, ENGLISH_TOKENS, TIMESTAMPS};
 use super::{Token, TokenKind, Vocabulary};
-use crate::{Error, language};
+use crate::{Error, stock_languages};
 
 const MAX_LANGUAGES: usize = 100;
 /// The special tokens that are not languages.
@@ -18,7 +18,7 @@ impl Vocabulary {
             51_864 => english_table(),
             51_865 | 51_866 => multilingual_table(),
             _ => {
-                return Err(Error::SideFile(format!(
+                return Err(Error::NoTokenizer(format!(
                     "the model has {size} tokens, which no standard vocabulary has. \
                      Put its tokenizer.json in a folder with the weights, and give wgc that folder"
                 )));
@@ -57,7 +57,7 @@ impl Vocabulary {
 
 fn lay_out(ordinary: Vec<Vec<u8>>, languages: usize) -> impl Iterator<Item = Token> {
     let no_speech = if languages == MAX_LANGUAGES { "nospeech" } else { "nocaptions" };
-    let names = ["endoftext", "startoftranscript"].into_iter().chain(language::codes().take(languages)).chain([
+    let names = ["endoftext", "startoftranscript"].into_iter().chain(stock_languages().take(languages)).chain([
         "translate",
         "transcribe",
         "startoflm",

@@ -40,6 +40,8 @@ pub enum Role {
     Entry,
     /// It adds a table of positions.
     Positions,
+    /// It adds a constant to the logits that rules some tokens out, for a runtime that cannot do so itself.
+    Suppression,
 }
 
 impl Node {

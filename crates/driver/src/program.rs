@@ -14,7 +14,6 @@ const TO_SAMPLES: &str = r#""-ac", "1", "-ar", "16000", "-f", "f32le", "-""#;
 
 /// How a consumer is run.
 #[derive(Clone)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Program {
     Script(Script),

@@ -163,6 +163,7 @@ impl ClipErrors {
         }
         let (written, spoken) = (whole.each_ref().map(|text| units(text)), text.map(units));
         let against = |wanted, count: fn(&_, &_) -> Errors| written.each_ref().map(|got| count(wanted, got));
+        let language = reference.language(clip).map(String::from);
         let [reference, compiled, _] = whole.map(|text| text.trim().into());
         Some(Self {
             changed: against(&written[0], Errors::between),
@@ -172,7 +173,7 @@ impl ClipErrors {
             counts_characters: spoken.as_ref().unwrap_or(&written[0]).are_characters(),
             transcripts: Transcripts {
                 text: text.map(String::from),
-                language: reference.language(clip).map(String::from),
+                language,
                 reference,
                 compiled,
                 steps: score.divergences.len(),

@@ -12,7 +12,7 @@ use wgc_api::{
 };
 use wgc_codecs::ctranslate2::{self as codec, Config, Header, Record, element};
 
-use crate::{after_controls, is_text, python, weights_only};
+use crate::{after_controls, python, weights_only};
 
 const NAME: &str = "faster-whisper";
 /// faster-whisper seeks these by name, and crashes without one.
@@ -81,10 +81,10 @@ impl Target for CTranslate2FasterWhisper {
         let spellings = Value::from_iter(vocabulary.tokens().iter().map(Token::spelling));
         plan.files.add("vocabulary.json", with_aliases(&spellings.to_string()));
 
-        let alias = |code| aliases.iter().find(|(own, _)| *own == code).map_or(code, |(_, alias)| alias);
-        let arguments =
-            python::prompt_arguments(checkpoint.prompt().language.as_deref().map(alias), checkpoint.prompt().task)
-                + &python::suppression_arguments(&side_files, vocabulary);
+        let language = checkpoint.prompt().language.as_deref();
+        let alias = aliases.iter().find(|(own, _)| Some(*own) == language).map(|(_, alias)| *alias);
+        let arguments = python::prompt_arguments(alias.or(language), checkpoint.prompt().task)
+            + &python::suppression_arguments(&side_files, vocabulary);
         plan.program = Some(Program::Script(script(vocabulary, &plan.recipe, &arguments)));
         let ids = |key: &str| Some(side_files.token_list(key));
         let mut config = json!(Config {
@@ -123,7 +123,7 @@ fn check_vocabulary(vocabulary: &Vocabulary) -> Result<(), String> {
     if let Some(name) = NAMED_TOKENS.into_iter().find(|name| vocabulary.id(name).is_none()).or(no_speech) {
         return Err(format!("it has no token {name}, which {NAME} seeks by that name"));
     }
-    if let Some(token) = vocabulary.tokens()[special.end_of_text..].iter().find(|token| is_text(token)) {
+    if let Some(token) = vocabulary.tokens()[special.end_of_text..].iter().find(|token| token.is_text()) {
         return Err(format!(
             "its token {:?} comes after <|endoftext|>, and {NAME} drops all of those",
             token.spelling()

@@ -63,11 +63,6 @@ fn stock_code(checkpoint: &Checkpoint) -> Option<&str> {
     by_place().or(Some(code))
 }
 
-/// Whether a token is written into a transcript.
-fn is_text(token: &Token) -> bool {
-    !token.is_special() && !token.is_timestamp()
-}
-
 /// The tokens after `<|notimestamps|>`, which most runtimes take for timestamps.
 fn after_controls(vocabulary: &Vocabulary) -> &[Token] {
     let special = vocabulary.special();

@@ -2,10 +2,14 @@
 //!
 //! The runtime knows ports by their order. It makes the first caches, and hands all else on without looking at it.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use wgc_api::emit::Onnx;
-use wgc_api::ir::{self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Op, Value, shape};
+use wgc_api::ir::{
+    self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Mask, Op, Role, Value, shape,
+};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
 use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Task, Vocabulary, silence_beside};
@@ -15,7 +19,7 @@ use wgc_api::{
 };
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::{POOL_SILENCE, is_text, onnx, python, weights_only};
+use crate::{POOL_SILENCE, onnx, python, weights_only};
 
 /// It cuts a recording at 29.5 seconds.
 const MAX_SAMPLES: usize = 29 * 16_000;
@@ -69,14 +73,13 @@ impl Target for OnnxSherpa {
         let files = [format!("{encoder_stem}.onnx"), format!("{decoder_stem}.onnx"), tokens.clone()];
         plan.program = Some(Program::Script(script(checkpoint, files)));
         let side_files = SideFiles::new(checkpoint)?;
-        let heads = side_files.alignment_heads().to_vec();
         plan.warnings.extend_from_slice(side_files.warnings());
         plan.files.add(&tokens, token_list(checkpoint.vocabulary()?));
 
-        let metadata = metadata(checkpoint, &sizes, &heads)?;
+        let metadata = metadata(checkpoint, &sizes, side_files.alignment_heads())?;
         for (graph, metadata) in [
             (encoder(checkpoint, &encoder_stem, &sizes)?, metadata),
-            (decoder(checkpoint, &decoder_stem, &sizes, heads)?, Vec::new()),
+            (decoder(checkpoint, &decoder_stem, &sizes, &side_files)?, Vec::new()),
         ] {
             let is_too_large = portable::is_too_large(&graph, bytes);
             let emitter = if is_too_large { Onnx::new(&format!("{}.weights", graph.stem)) } else { Onnx::embedded() };
@@ -150,16 +153,17 @@ fn whole_window(builder: &mut Builder, mel: Value, frames: usize) -> ir::Result<
     builder.apply(Op::Select, &[is_padding, silence, window])
 }
 
-fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, alignment_heads: Vec<(usize, usize)>) -> Result<Graph> {
+fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, side_files: &SideFiles) -> Result<Graph> {
     let (count, mut signature) = (Dim::symbol("n_tokens"), Signature::new("decoder", checkpoint, 1));
     let tokens = signature.take("tokens", DType::I64, shape![1, &count], Signal::Tokens)?;
     let offset = signature.take("offset", DType::I64, shape![1], Signal::Positions)?;
     let steps = signature.apply(Op::Range { start: 0.into(), length: count, dtype: DType::I64 }, &[])?;
     let positions = signature.binary(Binary::Add, steps, offset)?;
     let mut run = Decoding::new(tokens, positions, signature.audio("audio", DType::F32, Layout::Rows)?);
-    (run.cache_length, run.alignment_heads) = (Some(sizes.positions.into()), alignment_heads);
+    (run.cache_length, run.alignment_heads) = (Some(sizes.positions.into()), side_files.alignment_heads().into());
     let decoded = checkpoint.decode(&mut signature, &run)?;
-    signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    let logits = suppress(&mut signature, decoded.logits, &side_files.suppressed_text(checkpoint.vocabulary()?))?;
+    signature.give("logits", logits, DType::F32, Signal::Logits)?;
     let attentions = onnx::cross_attentions(&mut signature)?;
     let attentions = signature.concat(&attentions, 1)?;
     let every_head = Signal::Alignment((0..run.alignment_heads.len()).collect());
@@ -177,6 +181,16 @@ fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, alignment_heads: 
     graph.expose_caches(&CachePolicy::new(CacheUpdate::Scatter, DType::F32, &ports))?;
     graph.module = graph.module.with_ports_last(&["offset", "cross_attention_weights"]);
     Ok(graph)
+}
+
+/// sherpa-onnx suppresses no token, so the graph does.
+fn suppress(builder: &mut Builder, logits: Value, ids: &BTreeSet<usize>) -> ir::Result<Value> {
+    let [.., tokens] = builder.dims::<3>(logits)?.map(|dim| dim.offset());
+    builder.set_scope("decoder.suppression");
+    builder.set_role(Role::Suppression);
+    let penalties = (0..tokens).map(|id| if ids.contains(&id) { Mask::HIDDEN } else { 0.0 });
+    let penalties = builder.constant(Constant::literal(DType::F32, &[tokens], penalties)?);
+    builder.binary(Binary::Add, logits, penalties)
 }
 
 fn metadata(checkpoint: &Checkpoint, decoder: &Stack, heads: &[(usize, usize)]) -> Result<Vec<(String, String)>> {
@@ -221,6 +235,6 @@ fn metadata(checkpoint: &Checkpoint, decoder: &Stack, heads: &[(usize, usize)]) 
 /// Each token that is spoken, in base 64, with its id. The runtime leaves any other out of its text.
 fn token_list(vocabulary: &Vocabulary) -> String {
     let tokens = vocabulary.tokens().iter().enumerate();
-    let spoken = tokens.filter(|(_, token)| is_text(token) && !token.bytes.is_empty());
+    let spoken = tokens.filter(|(_, token)| token.is_text() && !token.bytes.is_empty());
     spoken.map(|(id, token)| format!("{} {id}\n", BASE64_STANDARD.encode(&token.bytes))).collect()
 }

@@ -10,7 +10,7 @@ use wgc_api::{
 };
 
 use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::{POOL_SILENCE, after_controls, is_text, onnx, window_seconds};
+use crate::{POOL_SILENCE, after_controls, onnx, window_seconds};
 
 const NAME: &str = "transformers.js";
 /// It takes this many ids after `<|notimestamps|>` for timestamps.
@@ -114,7 +114,7 @@ fn add_side_files(side_files: &SideFiles, halves: [(&str, &Graph); 2], plan: &mu
 
 fn add_usage(checkpoint: &Checkpoint, Dtype(dtype, ..): &Dtype, plan: &mut Plan) -> Result<()> {
     let (vocabulary, Prompt { language, task, .. }) = (checkpoint.vocabulary()?, checkpoint.prompt());
-    if let Some(token) = after_controls(vocabulary).iter().take(TIMESTAMPS).find(|token| is_text(token)) {
+    if let Some(token) = after_controls(vocabulary).iter().take(TIMESTAMPS).find(|token| token.is_text()) {
         let why = format!("its token {:?} lies where {NAME} expects the timestamps", token.spelling());
         return Err(Error::unsuited(NAME, checkpoint, why));
     }

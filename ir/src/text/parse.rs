@@ -50,7 +50,7 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<'_, W> {
             ("scope", [name]) => self.builder.set_scope(&name.word),
             ("scope", [name, role]) => {
                 self.builder.set_scope(&name.word);
-                self.builder.set_role(role.one_of(&[Role::Entry, Role::Positions])?);
+                self.builder.set_role(role.one_of(&[Role::Entry, Role::Positions, Role::Suppression])?);
             }
             ("input", [name, value, _, declared]) => {
                 let input = self.builder.input(&name.word, tensor_type(declared)?);

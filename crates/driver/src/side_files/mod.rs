@@ -12,7 +12,7 @@ mod tokenizer;
 
 use std::collections::BTreeSet;
 
-use wgc_whisper::vocabulary::{TokenKind, Vocabulary};
+use wgc_whisper::vocabulary::{Token, TokenKind, Vocabulary};
 use wgc_whisper::{Checkpoint, Error, language_code};
 
 use settings::Settings;
@@ -93,15 +93,18 @@ impl SideFiles {
     }
 
     /// The ids that one of the generation config's lists names, such as `suppress_tokens`.
-    pub fn token_list(&self, key: &str) -> Vec<usize> {
+    pub fn token_list(&self, key: &str) -> Vec<i64> {
         serde_json::from_value(self.json("generation_config.json")[key].take()).unwrap_or_default()
     }
 
-    /// Whether the model suppresses the same text as OpenAI's decoder, which most runtimes have built in.
+    /// The ids in `suppress_tokens` that stand for text.
+    pub fn suppressed_text(&self, vocabulary: &Vocabulary) -> BTreeSet<usize> {
+        text_among(self.token_list("suppress_tokens").into_iter().flat_map(usize::try_from), vocabulary)
+    }
+
+    /// Whether those are the ones that OpenAI's decoder suppresses, and so most runtimes.
     pub fn has_usual_suppression(&self, vocabulary: &Vocabulary) -> bool {
-        let is_text = |id: &usize| vocabulary.tokens().get(*id).is_some_and(|token| !token.is_special());
-        let own = BTreeSet::from_iter(self.token_list("suppress_tokens"));
-        own.into_iter().filter(is_text).eq(generation::suppressed(vocabulary).into_iter().filter(is_text))
+        self.suppressed_text(vocabulary) == text_among(generation::suppressed(vocabulary), vocabulary)
     }
 
     /// What had to be assumed or overruled.
@@ -119,4 +122,8 @@ impl SideFiles {
         let found = self.files().find(|(known, _)| *known == name);
         found.map(|(_, bytes)| serde_json::from_slice(bytes).expect("wgc writes JSON")).unwrap_or_default()
     }
+}
+
+fn text_among(ids: impl IntoIterator<Item = usize>, vocabulary: &Vocabulary) -> BTreeSet<usize> {
+    ids.into_iter().filter(|&id| vocabulary.tokens().get(id).is_some_and(Token::is_text)).collect()
 }

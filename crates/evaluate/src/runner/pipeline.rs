@@ -2,7 +2,7 @@
 
 use wgc_driver::{Emitted, Graph, Padding, Result, Signal};
 use wgc_interpreter::Tensor;
-use wgc_ir::{Dim, Module, Op, Port, Rewriter};
+use wgc_ir::{Dim, Module, Op, Port, Rewriter, Role};
 use wgc_passes::{HalfPrecision, Pass};
 use wgc_whisper::Checkpoint;
 use wgc_whisper::mel::HOP;
@@ -160,14 +160,20 @@ impl Pipeline {
     pub(crate) fn new(
         PipelineConfig { emitted, model, purpose, is_on_neural_engine, spare, alignment_heads, padding, windows }: PipelineConfig,
     ) -> Result<Self> {
-        let each = |Emitted { graph, module }: &Emitted| GraphToRun {
-            graph: graph.clone(),
-            module: module.clone(),
-            purpose: if is_on_neural_engine { Purpose::ShippedToNeuralEngine } else { Purpose::Shipped },
-            is_emitted: true,
+        let each = |Emitted { graph, module }: &Emitted| {
+            Ok(GraphToRun {
+                graph: graph.clone(),
+                module: unsuppressed(module)?,
+                purpose: if is_on_neural_engine { Purpose::ShippedToNeuralEngine } else { Purpose::Shipped },
+                is_emitted: true,
+            })
         };
-        let (mut decoders, mut front): (Vec<_>, Vec<_>) =
-            emitted.iter().map(each).partition(|each| each.gives(|signal| *signal == Signal::Logits));
+        let (mut decoders, mut front): (Vec<_>, Vec<_>) = emitted
+            .iter()
+            .map(each)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .partition(|each| each.gives(|signal| *signal == Signal::Logits));
         let mel = front.iter().position(|each| each.gives(|signal| *signal == Signal::Mel));
         if mel.is_none() {
             front.insert(0, GraphToRun::built_in(plain::spectrogram(model)?, Purpose::Plain)?);
@@ -236,6 +242,13 @@ pub(crate) fn padded(mel: Tensor, samples: usize, padding: Padding) -> Tensor {
         }
         _ => mel,
     }
+}
+
+/// A module that rules no token out, as the reference does not.
+fn unsuppressed(module: &Module) -> Result<Module> {
+    Ok(module.rewrite(|_, node, operands| {
+        Ok((node.role == Some(Role::Suppression) && matches!(node.op, Op::Binary(_))).then(|| vec![operands[0]]))
+    })?)
 }
 
 /// A module without the ops that round activations to 8 bits.

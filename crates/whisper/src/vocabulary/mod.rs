@@ -80,6 +80,11 @@ impl Token {
     pub fn is_special(&self) -> bool {
         matches!(self.kind, TokenKind::Special | TokenKind::Unnamed)
     }
+
+    /// Whether it is written into a transcript: it is neither special nor a timestamp.
+    pub fn is_text(&self) -> bool {
+        !self.is_special() && !self.is_timestamp()
+    }
 }
 
 impl Vocabulary {
@@ -131,7 +136,7 @@ impl Vocabulary {
     /// The text that `ids` spell, less special tokens, timestamps and ids past the end.
     pub fn decode(&self, ids: &[usize]) -> String {
         let tokens = ids.iter().filter_map(|&id| self.tokens.get(id));
-        let spoken = tokens.filter(|token| !token.is_special() && !token.is_timestamp());
+        let spoken = tokens.filter(|token| token.is_text());
         String::from_utf8_lossy(&spoken.flat_map(|token| token.bytes.iter().copied()).collect::<Vec<_>>()).into()
     }
 }

@@ -120,7 +120,7 @@ impl Folder {
     /// The message must name a file in the folder, and hold each of `words`.
     #[track_caller]
     fn assert_refused(&self, name: &str, words: &[&str]) {
-        let message = self.open(name).err().expect("a refusal").to_string();
+        let message = self.open(name).expect_err("a refusal").to_string();
         assert!(message.starts_with(self.0.path().to_str().unwrap()), "{message}");
         assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
     }

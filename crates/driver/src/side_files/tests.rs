@@ -101,6 +101,6 @@ fn the_tokenizer_lists_every_token_once() {
 #[test]
 fn written_files_are_a_fixed_point() {
     let first = build(model(300), &[]).unwrap();
-    let own: Vec<_> = first.files().into_iter().map(|(name, _)| (name, first.json(name))).collect();
+    let own: Vec<_> = first.files().map(|(name, _)| (name, first.json(name))).collect();
     assert!(build(model(300), &own).unwrap().files().eq(first.files()));
 }

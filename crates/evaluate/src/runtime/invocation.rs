@@ -64,7 +64,7 @@ pub(super) fn version(program: &Program, name: &str, progress: &dyn Progress) ->
                     .last_lines()
                     .flat_map(str::split_whitespace)
                     .filter(|_| finished.last_lines().count() <= 2);
-                return Ok(words.filter(is_version).last().map(String::from));
+                return Ok(words.rev().find(is_version).map(String::from));
             }
         };
     Err(Error::Refused(format!("--run needs {name}, but {why}. {install}")))

@@ -20,6 +20,10 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+      # Debian's is 18, and transformers.js needs 20.9.
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - name: Install micromamba, which brings actionlint
         uses: mamba-org/setup-micromamba@v2
         with:

@@ -66,8 +66,17 @@ jobs:
       # Also when the numbers are off, since the words say how much that matters.
       - if: ${{ !cancelled() && steps.consumers.outcome == 'success' }}
         name: Transcribe in whisper.cpp and WhisperKit, and compare the words
-        working-directory: tests/conformance
-        run: python -m tools.real_consumers ../../wgc "$RUNNER_TEMP/whisper.cpp"
+        run: |
+          export PATH="$RUNNER_TEMP/whisper.cpp/bin:$PATH"
+          failed=0
+          check() { ./wgc verify tiny --run --audio "$RUNNER_TEMP/whisper.cpp/jfk.wav" "$@" || failed=1; }
+          check -o ggml,coreml --optimize-ane False
+          check -o ggml,coreml --quantize q5_1
+          for mode in True int8 palette6; do
+            check -o ggml,coreml --quantize "$mode"
+            check --for whisperkit --quantize "$mode"
+          done
+          exit "$failed"
 
   publish:
     if: github.ref_type == 'tag'

@@ -62,10 +62,10 @@ fn a_forced_prompt_is_read_in_every_spelling() {
 fn a_forced_prompt_reaches_each_consumer() {
     let sandbox = with_model(|_| {}, &[("config", json!({"forced_decoder_ids": [[1, 50_261], [2, 50_358]]}))]);
     for (target, words) in [
-        ("ggml", "-m out/ggml-m.bin -l de --translate -f"),
+        ("ggml", "-m ./out/ggml-m.bin -l de --translate -f"),
         ("openvino", " -l de --translate "),
         ("coreml", " -l de --translate "),
-        ("openvino --for genai", r#"generate(samples, language="<|de|>", task="translate")"#),
+        ("openvino --for genai", r#"generate(audio, language="<|de|>", task="translate")"#),
         ("coreml --for whisperkit", r#"DecodingOptions(task: .translate, language: "de")"#),
         ("migraphx", "[50258, 50261, 50358, 50363]"),
     ] {
@@ -115,7 +115,7 @@ fn whisperkit_is_refused_and_not_advised_for_what_it_cannot_run() {
     english["added_tokens"].as_array_mut().unwrap().truncate(900);
 
     for (tokens, tokenizer, cause) in [
-        (51_866, extended, "added token [cough]"),
+        (51_866, extended, "the token \"[cough]\""),
         (50_364, stock, "only 0 timestamp tokens"),
         (50_256 + 900, english, "English-only"),
     ] {
@@ -123,7 +123,7 @@ fn whisperkit_is_refused_and_not_advised_for_what_it_cannot_run() {
         sandbox.write("m/tokenizer.json", tokenizer.to_string());
         sandbox.fail("compile m -o coreml --for whisperkit", 1, &[cause]);
         let advice = sandbox.run("compile m -o ggml").stderr;
-        assert!(advice.contains("-o onnx") && !advice.contains("whisperkit"), "{advice}");
+        assert!(advice.contains("optimum") && !advice.contains("whisperkit"), "{advice}");
         sandbox.succeed("compile m -o onnx");
     }
     let few_slots = sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 223));

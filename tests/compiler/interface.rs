@@ -30,6 +30,7 @@ fn compile_reports_these_fields() {
     let report = Sandbox::with_whole_model().json("compile whisper-m.safetensors -o coreml --quantize int8");
     has(&report, &format!("{COMMON} out_dir:text"));
     has(&report["targets"][0], &format!("{TARGET} usage:text files:list"));
+    has(&report["targets"][0]["program"], "language:text source:text");
     has(&report["targets"][0]["files"][0], "path:text bytes:number");
     assert_eq!((&report["name"], &report["out_dir"]), (&json!("m"), &json!("coreml")));
 }
@@ -130,7 +131,7 @@ fn each_flag_keeps_its_meaning() {
 fn every_listed_mode_and_option_compiles_and_no_other_is_ignored() {
     let sandbox = Sandbox::new();
     let model = crate::support::sized(|sizes| {
-        (sizes.width, sizes.encoder.positions, sizes.encoder.hidden) = (256, 150, 1024);
+        (sizes.width, sizes.encoder.positions, sizes.encoder.hidden) = (256, 1500, 1024);
         sizes.decoder.iter_mut().for_each(|decoder| decoder.hidden = 1024);
     });
     sandbox.save("m.safetensors", &model, |_, _| {});

@@ -11,6 +11,8 @@ mod output_folder;
 mod output_names;
 mod plug_in;
 mod publishing;
+mod real_runtime;
 mod runtimes;
 mod snapshots;
 mod support;
+mod vocabularies;

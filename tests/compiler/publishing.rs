@@ -38,7 +38,10 @@ fn a_consumer_implies_its_format_if_it_has_only_one() {
 #[test]
 fn a_card_has_the_origin_and_the_accuracy_and_replaces_only_its_like() {
     let sandbox = Sandbox::new();
-    let model = sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12));
+    let model = sized(|sizes| {
+        sizes.encoder.positions = 1500;
+        sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12);
+    });
     sandbox.save("tuned/model.safetensors", &model, |_, _| {});
     sandbox.write(
         "tuned/README.md",
@@ -52,7 +55,7 @@ fn a_card_has_the_origin_and_the_accuracy_and_replaces_only_its_like() {
     {
         assert!(card().lines().any(|found| found == line), "{line}\n{}", card());
     }
-    assert!(card().contains("faster_whisper.WhisperModel") && !card().contains("private") && !card().contains("KL"));
+    assert!(card().contains("WhisperModel(folder)") && !card().contains("private") && !card().contains("KL"));
     sandbox.succeed(&format!("{compile} --verify --language de"));
     assert!(card().contains("was not measured") && !card().contains("0.0%"), "{}", card());
     sandbox.succeed(&format!("{compile} --verify --audio clip.wav"));

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use crate::support::{Sandbox, beeps, sized};
 
-/// With `m.safetensors`, which has 128 mel bins and short texts.
+/// With `m.safetensors`, which has 128 mel bins, short texts, and the whole window that two of these runtimes need.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     let model = sized(|sizes| {
-        (sizes.mels, sizes.encoder.positions) = (128, 100);
+        (sizes.mels, sizes.encoder.positions) = (128, 1500);
         sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12);
     });
     sandbox.save("m.safetensors", &model, |_, _| {});
@@ -93,7 +93,7 @@ fn errors_name_the_consumer_or_the_file_at_fault() {
     let unfit = "compile m.safetensors --for sherpa-onnx --quantize int4";
     sandbox.fail(unfit, 2, &["optimum, transformers.js", "fit onnx for sherpa-onnx are"]);
     let written = sandbox.succeed("compile m.safetensors -o ctranslate2");
-    assert!(written.stdout.contains(r#"WhisperModel("./ctranslate2")"#), "{}", written.stdout);
+    assert!(written.stdout.contains(r#"folder = "./ctranslate2""#), "{}", written.stdout);
     fs::remove_file(sandbox.path("ctranslate2/tokenizer.json")).unwrap();
     let tokens = read_json(&sandbox, "ctranslate2/vocabulary.json");
     sandbox.write("ctranslate2/vocabulary.json", json!(tokens.as_array().unwrap()[..50_300]).to_string());
@@ -110,7 +110,7 @@ fn wgcs_own_sherpa_folder_is_not_an_input() {
 #[test]
 fn what_a_runtime_would_misread_is_refused_by_cause() {
     let sandbox = sandbox();
-    for consumer in ["faster-whisper", "mlx-whisper", "transformers.js", "sherpa-onnx"] {
+    for consumer in ["faster-whisper", "mlx-whisper", "sherpa-onnx"] {
         sandbox.fail(&format!("compile m.safetensors --for {consumer} --audio-ctx 50"), 2, &["--audio-ctx"]);
     }
     sandbox.succeed("compile m.safetensors -o ctranslate2");

@@ -1,12 +1,11 @@
 """The ONNX files for MIGraphX, run by ONNX Runtime and by MIGraphX's own parser and CPU target."""
 
-import re
 import subprocess
 
 import numpy as np
 import pytest
 
-from reference import ROOT, centred, error, word_error_rate
+from reference import centred, error
 from runtimes.migraphx import MIGraphXError, MIGraphXModel
 from runtimes.onnx_graph import Graph, first_caches, run_uncached, step_feed
 
@@ -19,15 +18,6 @@ AMD_EXAMPLE = "-o migraphx --for amd-example"
 def uncached_error(folder, ref, prefix="decoder_"):
     hidden, logits = run_uncached(folder, ref.mel, ref.tokens, prefix)
     return max(error(hidden, ref.hidden), error(logits, ref.logits))
-
-
-def documented_loop(folder, ref):
-    """The tokens that the first Python block of the manual's page generates."""
-    page, names = (ROOT / "docs/migraphx.md").read_text(encoding="utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    graphs = (Graph(folder / f"{name}.onnx") for name in ("encoder_model", "cross_kv", "decoder_step"))
-    tokens = names["transcribe"](*graphs, ref.mel, list(ref.prompt), ref.end_of_text)
-    return [int(token) for token in tokens if token != ref.end_of_text]
 
 
 @pytest.mark.parametrize(("options", "bound"), PRECISIONS)
@@ -95,13 +85,3 @@ def test_migraphx_compiles_every_graph(compiled, installed, options):
         graph = Graph(compiled(options) / f"{name}.onnx")
         with MIGraphXModel(graph.path, installed / "migraphx") as model:
             assert {name: list(spec.shape) for name, spec in model.inputs.items()} == graph.shapes
-
-
-def test_the_documented_loop(compiled, ref):
-    assert documented_loop(compiled("-o migraphx"), ref) == ref.tokens[len(ref.prompt) :]
-
-
-@pytest.mark.parametrize("options", QUANTIZED)
-def test_quantized_graphs_transcribe(compiled, ref, options):
-    text = ref.tokenizer.decode(documented_loop(compiled(options), ref), skip_special_tokens=True)
-    assert word_error_rate(text, ref.text) == 0

@@ -40,11 +40,14 @@ def test_a_short_mel_gives_the_whole_windows_logits_and_attention(compiled, ref,
     encoder, decoder = (Graph(compiled(TARGET) / f"tiny-{half}.onnx") for half in ("encoder", "decoder"))
     feed = encoder({"mel": np.pad(ref.mel[..., :1104], ((0, 0), (0, 0), (0, zeros)))})
     caches = {f"n_layer_self_{part}_cache": np.zeros((4, 1, 448, 384), np.float32) for part in "kv"}
+    suppressed = [token for token in ref.model.generation_config.suppress_tokens if token < ref.end_of_text]
+    allowed = np.delete(np.arange(ref.config.vocab_size), suppressed)
     for start, end in [(0, 4), (4, 5), (5, 8)]:
         feed |= {f"in_{name}": cache for name, cache in caches.items()}
         out = decoder(feed | {"tokens": np.array([ref.tokens[start:end]]), "offset": np.array([start])})
         caches = {name: out[f"out_{name}"] for name in caches}
-        assert error(out["logits"][0], ref.logits[start:end]) <= 1e-4
+        assert error(out["logits"][0][:, allowed], ref.logits[start:end, allowed]) <= 1e-4
+    assert out["logits"][..., suppressed].max() < out["logits"][..., allowed].min()
     alignment = ref.alignment(ref.model.generation_config.alignment_heads)
     assert error(out["cross_attention_weights"][0].mean(axis=0), alignment[5:8]) <= 1e-3
 

@@ -47,7 +47,7 @@ def cases(ref: Reference) -> Iterator[Case]:
     audio = np.pad(ref.audio, (0, 30 * SAMPLE_RATE - len(ref.audio)))
     yield whisperkit("MelSpectrogram", {"audio": audio}, "melspectrogram_features", mel)
     yield whisperkit("AudioEncoder", {"melspectrogram_features": mel}, "encoder_output_embeds", hidden)
-    slots = np.arange(ref.config.max_target_positions)[None]
+    slots = np.arange(224)[None]  # WhisperKit's cache has this many.
     cache = np.zeros((1, ref.config.decoder_layers * ref.config.d_model, 1, slots.size), np.float32)
     step = {
         "input_ids": token,

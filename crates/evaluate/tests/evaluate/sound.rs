@@ -90,6 +90,20 @@ fn activations_past_f16_are_named_and_pass_in_f32() {
 }
 
 #[test]
+fn a_product_that_fits_f16_can_overflow_the_neural_engine() {
+    let raise = |name: &str, weight: &Constant| match name {
+        "encoder.layers.1.fc2.bias" => weight.with_values(vec![40_000.0; weight.element_count()]),
+        _ => weight.clone(),
+    };
+    let overflows = |target: &dyn Target| {
+        let verification = verify(plan(&model_for(target).map_weights(raise).unwrap(), target, None));
+        verification.faults.into_iter().find(|fault| fault.contains("overflows"))
+    };
+    assert!(overflows(&CoreMlWhisperCpp).unwrap().contains("on the Neural Engine"));
+    assert_eq!(overflows(&MlxWhisper), None);
+}
+
+#[test]
 fn an_overflow_after_the_first_step_is_caught() {
     let at = |index: usize, number: f32, weight: &Constant| {
         let mut values = weight.to_vec().unwrap();

@@ -1,7 +1,7 @@
 use std::sync::{Arc, LazyLock};
 
 use tempfile::TempDir;
-use wgc_driver::{Compiled, Planned, Settings, Target};
+use wgc_driver::{Compiled, Planned, Settings, Target, Window};
 use wgc_evaluate::{Reference, Verification, VerifyOptions};
 use wgc_ir::Module;
 use wgc_passes::{Note, Pass};
@@ -45,6 +45,9 @@ pub fn speech() -> &'static Speech {
 pub fn model_for(target: &dyn Target) -> Checkpoint {
     let mut sizes = miniature::dimensions();
     sizes.vocabulary = if ["ggml", "ctranslate2", "mlx"].contains(&target.format()) { 51_865 } else { 400 };
+    if target.contract().window == Window::ThirtySeconds {
+        sizes.encoder.positions = 1500;
+    }
     sizes
         .decoder
         .iter_mut()

@@ -5,7 +5,7 @@ use crate::support::{MODEL, Sandbox, miniature, multilingual, sized};
 #[test]
 fn several_formats_go_to_the_folder_of_the_first() {
     let sandbox = Sandbox::new();
-    sandbox.save(MODEL, &sized(|sizes| (sizes.encoder.positions, sizes.vocabulary) = (1500, 300)), |_, _| {});
+    sandbox.save(MODEL, &sized(|sizes| sizes.encoder.positions = 1500), |_, _| {});
     let run = sandbox.succeed(&format!("compile {MODEL} -o openvino,coreml --encoder-only"));
     let written = [
         "coreml-encoder-mini.mlpackage",
@@ -60,7 +60,7 @@ fn encoders_are_named_so_that_whisper_cpp_finds_them() {
     );
     let encoders = ["ggml-m-encoder.mlmodelc", "ggml-m-q5_1-encoder-openvino.bin", "ggml-m-q5_1-encoder-openvino.xml"];
     assert_eq!(sandbox.list("ggml"), [&encoders[..], &["ggml-m-q5_1.bin"]].concat());
-    assert!(run.stdout.contains("-m ggml/ggml-m-q5_1.bin -ac 25"), "{}", run.stdout);
+    assert!(run.stdout.contains("-m ./ggml/ggml-m-q5_1.bin -ac 25"), "{}", run.stdout);
     sandbox.succeed("compile ggml/ggml-m-q5_1.bin -o coreml,openvino --encoder-only --compiled-only");
     assert_eq!(sandbox.list("coreml"), encoders);
     sandbox.fail("compile ggml/ggml-m-q5_1.bin -o ggml", 1, &["being compiled"]);
@@ -70,8 +70,8 @@ fn encoders_are_named_so_that_whisper_cpp_finds_them() {
 
 #[test]
 fn a_name_stays_one_word_in_a_printed_command() {
-    let run = Sandbox::new().succeed(&format!("compile {MODEL} -o openvino --name a;$(b)"));
-    assert!(run.stdout.contains("whisper-cli -m 'openvino/ggml-a;$(b).bin'"), "{}", run.stdout);
+    let run = Sandbox::with_whole_model().succeed("compile whisper-m.safetensors -o openvino --name a;$(b)");
+    assert!(run.stdout.contains("whisper-cli -m './openvino/ggml-a;$(b).bin'"), "{}", run.stdout);
 }
 
 #[test]

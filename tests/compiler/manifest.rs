@@ -8,8 +8,10 @@ use crate::support::{MANIFEST, Sandbox, WHOLE, sized};
 
 /// With `other.safetensors` too, a fine-tune of the whole model.
 fn sandbox() -> Sandbox {
-    let sandbox = Sandbox::with_whole_model();
-    sandbox.save("other.safetensors", &sized(|sizes| sizes.encoder.positions = 100), |name, values| {
+    let sandbox = Sandbox::new();
+    let model = sized(|sizes| sizes.encoder.positions = 1500);
+    sandbox.save(WHOLE, &model, |_, _| {});
+    sandbox.save("other.safetensors", &model, |name, values| {
         values.iter_mut().filter(|_| name.contains("fc1")).for_each(|value| *value *= 0.5);
     });
     sandbox

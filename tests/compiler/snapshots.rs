@@ -28,7 +28,9 @@ fn snapshot_graphs(target: &dyn Target, quantization: Option<&str>) {
     let mut settings = Settings::new("mini");
     settings.quantization = quantization.map(String::from);
     settings.encoder_only = quantization.is_some();
-    let compiled = wgc::compile(&multilingual(), target, &settings).unwrap();
+    let needs_whole_window = target.contract().window == wgc::Window::ThirtySeconds;
+    let model = if needs_whole_window { sized(|sizes| sizes.encoder.positions = 1500) } else { multilingual() };
+    let compiled = wgc::compile(&model, target, &settings).unwrap();
     let (files, prefix) =
         (compiled.files(), [target.format(), target.consumer(), quantization.unwrap_or("float")].join("."));
     let mut listing = String::new();

@@ -69,7 +69,7 @@ fn model(size: usize, edits: &[Edit]) -> Checkpoint {
 /// `None` if the model is refused, which must name the consumer.
 fn plan(model: &Checkpoint, target: &dyn Target) -> Option<Plan> {
     let is_refusal = |error: &wgc::Error| {
-        assert!(error.kind() == ErrorKind::Refused && error.to_string().contains(&target.contract().name), "{error}");
+        assert!(error.kind() == ErrorKind::Refusal && error.to_string().contains(&target.contract().name), "{error}");
     };
     Planned::new(model, target, &Settings::new("m")).inspect_err(is_refusal).ok().map(|planned| planned.plan)
 }

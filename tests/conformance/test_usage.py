@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -45,10 +46,9 @@ def as_printed(user, tmp_path):
         report = json.loads(user("wgc", "compile", model, *options.split(), "--out-dir", 'it\'s "here"', "--json"))
         program = report["targets"][0]["program"]
         interpreter, extension = INTERPRETERS[program["language"]]
-        source = program["source"].replace("wgc compile", "wgc compile --quiet")
-        (tmp_path / f"transcribe.{extension}").write_text(source.replace("AUDIO", shlex.quote(str(clip))))
-        lines = user(interpreter, f"transcribe.{extension}", clip).splitlines()
-        return " ".join(line.split("]", 1)[1] if "-->" in line else line for line in lines)
+        (tmp_path / f"transcribe.{extension}").write_text(program["source"].replace("AUDIO", shlex.quote(str(clip))))
+        printed = user(interpreter, f"transcribe.{extension}", clip)
+        return " ".join(re.findall(r"--> \S+\](.*)", printed)) or printed
 
     return transcribe
 

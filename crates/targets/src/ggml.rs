@@ -68,6 +68,9 @@ impl Target for GgmlWhisperCpp {
 /// Refuses a model that whisper.cpp would fail to load or would misread.
 fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
     weights_only::decoder(NAME, checkpoint)?;
+    if let Some(why) = weights_only::unusual_layers(checkpoint) {
+        return Err(Error::unsuited(NAME, checkpoint, why));
+    }
     let (width, has_moved) = (checkpoint.dimensions().width, !has_usual_ids(checkpoint.vocabulary()?));
     let moved = || "its special tokens have moved, and whisper.cpp goes by the vocabulary's size alone".into();
     if let Some(why) = whisper_cpp::unfit_sizes(checkpoint).or_else(|| has_moved.then(moved)) {
@@ -129,7 +132,8 @@ fn float_type(dtype: DType) -> TensorType {
 fn has_usual_ids(vocabulary: &Vocabulary) -> bool {
     let Some(extra) = vocabulary.tokens().len().checked_sub(ENGLISH_VOCABULARY) else { return false };
     let (special, end_of_text) = (vocabulary.special(), 50_256 + extra.min(1));
-    (special.end_of_text, special.start_of_transcript) == (end_of_text, end_of_text + 1)
+    (special.end_of_text, special.start_of_transcript, special.multilingual)
+        == (end_of_text, end_of_text + 1, extra > 0)
         && (special.transcribe, special.no_timestamps) == (Some(50_358 + extra), Some(50_362 + extra))
 }
 

@@ -96,7 +96,7 @@ fn script(checkpoint: &Checkpoint, files: [String; 3]) -> Script {
     let load = format!("recognizer = sherpa_onnx.OfflineRecognizer.from_whisper(encoder, decoder, tokens{arguments})");
     let transcribe = format!(
         "{}\ntext = \"\"\nfor piece in pieces:\n    stream = recognizer.create_stream()\n    \
-         stream.accept_waveform(16000, piece)\n    recognizer.decode_stream(stream)\n    text += stream.result.text",
+         stream.accept_waveform(16000, piece)\n    recognizer.decode_stream(stream)\n    text += \" \" + stream.result.text.strip()",
         python::split_audio(checkpoint.dimensions().window_samples().min(MAX_SAMPLES))
     );
     let mut script = python::script("sherpa-onnx", ["import sherpa_onnx", &load, &transcribe]);

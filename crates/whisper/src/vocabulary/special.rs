@@ -12,6 +12,8 @@ pub(super) const NO_TIMESTAMPS: &str = "<|notimestamps|>";
 pub(super) const TIMESTAMPS: usize = 1501;
 /// The ordinary tokens of GPT-2's table, which English-only models use.
 pub(super) const ENGLISH_TOKENS: usize = 50_256;
+/// The id of " the" in the multilingual table, which has as many tokens as GPT-2's once one is pruned.
+const MULTILINGUAL_THE: usize = 264;
 
 /// The ids that steer decoding. A pruned vocabulary may lack the optional ones.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,7 +61,8 @@ impl SpecialTokens {
             previous: id("<|startofprev|>"),
             no_speech: id("<|nospeech|>").or(id("<|nocaptions|>")),
             no_timestamps: id(NO_TIMESTAMPS),
-            multilingual: end_of_text != ENGLISH_TOKENS && !languages.is_empty(),
+            multilingual: (end_of_text != ENGLISH_TOKENS || id(" the") == Some(MULTILINGUAL_THE))
+                && !languages.is_empty(),
             languages,
         })
     }

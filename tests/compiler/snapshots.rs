@@ -6,7 +6,7 @@ use wgc::ir::Op;
 use wgc::{Settings, Target, targets};
 use wgc_codecs::onnx;
 
-use crate::support::{Sandbox, multilingual};
+use crate::support::{Sandbox, multilingual, sized};
 
 #[test]
 fn the_ir_after_each_pass() {

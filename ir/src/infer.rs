@@ -41,6 +41,16 @@ pub(crate) fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>
         (&Op::Take { axis }, [x, indices]) if indices.dtype.is_index() && indices.rank() == 1 && axis < x.rank() => {
             x.with_axis(axis, &indices.shape[0])
         }
+        (&Op::AveragePairs { axis }, [x]) if x.dtype.is_float() => {
+            let steps = length(x, axis)?;
+            ensure!(steps.fixed().is_some_and(|steps| steps % 2 == 0), "the axis must have a fixed, even length");
+            x.with_axis(axis, steps.offset() / 2)
+        }
+        (&Op::RepeatTwice { axis }, [x]) => {
+            let steps = length(x, axis)?;
+            ensure!(steps.fixed().is_some(), "the axis must have a fixed length");
+            x.with_axis(axis, 2 * steps.offset())
+        }
         (Op::Scatter { axis }, [table, slice, position]) => {
             length(table, *axis)?;
             ensure!(**slice == table.with_axis(*axis, 1), "the slice must be one step of the table");

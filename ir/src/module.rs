@@ -42,6 +42,8 @@ pub enum Role {
     Positions,
     /// It adds a constant to the logits that rules some tokens out, for a runtime that cannot do so itself.
     Suppression,
+    /// It takes the first steps of an axis: its indices count up from 0.
+    Prefix,
 }
 
 impl Node {

@@ -108,6 +108,7 @@ pub enum Op {
     /// `x`, with each row rounded to whole 127ths of its largest magnitude.
     ///
     /// It lets a linear layer with 8-bit weights multiply in integers. A runtime may round more finely, or not at all.
+    /// Without blocks, those weights must fit 7 bits: an x86 CPU without VNNI adds two products in 16.
     Round {
         /// The length of the pieces of a row that are rounded apart, if any are.
         block: Option<usize>,
@@ -115,6 +116,16 @@ pub enum Op {
     /// `x, indices [N]` gives `x` with only those steps of one axis, in that order.
     Take {
         /// The axis whose length becomes `N`.
+        axis: usize,
+    },
+    /// `x`, with each two neighbouring steps of one axis replaced by their mean.
+    AveragePairs {
+        /// An axis of a fixed, even length.
+        axis: usize,
+    },
+    /// `x`, with each step of one axis twice in a row.
+    RepeatTwice {
+        /// An axis of a fixed length.
         axis: usize,
     },
 }
@@ -159,6 +170,8 @@ impl Op {
             Self::Dequantize(_) => "dequantize",
             Self::Round { .. } => "round",
             Self::Take { .. } => "take",
+            Self::AveragePairs { .. } => "average_pairs",
+            Self::RepeatTwice { .. } => "repeat_twice",
         }
     }
 }

@@ -4,6 +4,7 @@ mod cache;
 mod clean_up;
 mod fold;
 mod half;
+mod half_rate;
 mod lower;
 mod neural_engine;
 mod pool;
@@ -16,9 +17,10 @@ pub use cache::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, expose_caches
 pub use clean_up::CleanUp;
 pub use fold::{FoldAttentionScale, FoldLayerNorm};
 pub use half::{HalfPrecision, HalfWeights};
+pub use half_rate::HalfRate;
 pub use lower::Lower;
 pub use neural_engine::NeuralEngineLayout;
-pub use pool::{PoolSilence, SkipRepeatedRows};
+pub use pool::{DistinctRows, PoolSilence, RepeatedRows};
 pub use quantize::Quantize;
 pub use round::RoundActivations;
 

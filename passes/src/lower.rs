@@ -63,6 +63,20 @@ fn expand(builder: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<V
             let rows = builder.apply(Op::Gather, &[table, indices])?;
             builder.transpose(rows, &order)?
         }
+        (&Op::AveragePairs { axis }, &[x]) => {
+            let mut halved = builder.type_of(x).shape.clone();
+            halved[axis] = (halved[axis].offset() / 2).into();
+            let pairs = builder.reshape(x, [&halved[..=axis], &shape![2], &halved[axis + 1..]].concat())?;
+            let means = builder.apply(Op::Reduce { kind: Reduction::Mean, axis: axis + 1 }, &[pairs])?;
+            builder.reshape(means, halved)?
+        }
+        (&Op::RepeatTwice { axis }, &[x]) => {
+            let mut shape = builder.type_of(x).shape.clone();
+            let singles = builder.reshape(x, [&shape[..=axis], &shape![1], &shape[axis + 1..]].concat())?;
+            let pairs = builder.concat(&[singles, singles], axis + 1)?;
+            shape[axis] = (2 * shape[axis].offset()).into();
+            builder.reshape(pairs, shape)?
+        }
         (&Op::Scatter { axis }, &[table, slice, position]) => {
             let steps = range_along(builder, table, axis, builder.type_of(position).dtype)?;
             let is_target = builder.binary(Binary::Equal, steps, position)?;

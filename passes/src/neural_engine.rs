@@ -27,8 +27,9 @@ impl Pass for NeuralEngineLayout {
         let mut converter = Converter { rewriter: Rewriter::new(module), converted: HashMap::new() };
         for node in module.nodes() {
             let operands = converter.rewriter.enter(node)?;
-            let is_converted =
-                is_layer(module, node) || (is_elementwise(module, node) && sequences.contains(&node.result()));
+            let is_converted = is_layer(module, node)
+                || (is_elementwise(module, node) || along_width(&node.op).is_some())
+                    && node.operands.iter().chain(&node.results).any(|value| sequences.contains(value));
             let results = match (&node.op, &operands[..]) {
                 _ if is_converted => converter.convert(&node.op, &operands)?,
                 (Op::Gather, &[table, indices]) => vec![converter.gather(table, indices)?],
@@ -62,6 +63,17 @@ fn is_layer(module: &Module, node: &Node) -> bool {
 
 fn is_elementwise(module: &Module, node: &Node) -> bool {
     matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Gelu) && is_sequence(module, node.result())
+}
+
+/// The channels-first form of an op that cuts, joins or resamples rows.
+fn along_width(op: &Op) -> Option<Op> {
+    match op {
+        Op::Split { axis: 1, sizes } => Some(Op::Split { axis: 3, sizes: sizes.clone() }),
+        Op::Concat { axis: 1 } => Some(Op::Concat { axis: 3 }),
+        Op::AveragePairs { axis: 1 } => Some(Op::AveragePairs { axis: 3 }),
+        Op::RepeatTwice { axis: 1 } => Some(Op::RepeatTwice { axis: 3 }),
+        _ => None,
+    }
 }
 
 /// The values that layers read or make, and all that elementwise ops connect to them.
@@ -107,7 +119,7 @@ impl Converter<'_> {
             _ => {
                 let operands =
                     operands.iter().map(|&operand| self.channels_first(operand)).collect::<Result<Vec<_>>>()?;
-                self.rewriter.apply_all(op.clone(), &operands)?
+                self.rewriter.apply_all(along_width(op).unwrap_or(op.clone()), &operands)?
             }
         };
         let in_rows = |converted| {

@@ -252,6 +252,9 @@ pub(super) struct TargetArguments {
     /// Compute a few positions in place of the silence that pads short speech. Faster, and nearly exact
     #[arg(long)]
     pub pool_silence: bool,
+    /// Run the encoder on half as many positions after its first LAYERS. Faster on any audio, and less accurate
+    #[arg(long, value_name = "LAYERS", num_args = 0..=1, require_equals = true)]
+    pub half_rate: Option<Option<usize>>,
     /// The language of the speech, such as de, or auto to detect it [default: the model's own, or else auto]
     #[arg(long, value_name = "CODE")]
     pub language: Option<String>,

@@ -5,7 +5,7 @@ use wgc_driver::can_use;
 use super::arguments::TargetArguments;
 use super::failure::{Failure, Outcome};
 use super::plugins::{Plugins, distinct};
-use crate::{Job, Precision, Settings, Target};
+use crate::{HalfRate, Job, Precision, Settings, Target};
 
 /// Checks the options against each other. It needs no model, so a slip costs no download.
 pub(super) fn select<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> Outcome<Vec<Job<'t>>> {
@@ -83,6 +83,7 @@ fn settings(arguments: &TargetArguments, precision: Option<Precision>) -> Settin
     settings.compiled_only = arguments.compiled_only;
     settings.audio_ctx = arguments.audio_ctx.map(|positions| positions as usize);
     settings.pool_silence = arguments.pool_silence;
+    settings.half_rate = arguments.half_rate.map(|layers| layers.map_or(HalfRate::Usual, HalfRate::After));
     (settings.language, settings.task) = (arguments.language.clone(), arguments.task);
     settings.options = arguments.options.clone();
     settings

@@ -18,6 +18,8 @@ pub(super) struct Summary {
     pub optimize_ane: bool,
     pub audio_ctx: usize,
     pub pool_silence: bool,
+    /// How many of the encoder's layers keep the full rate.
+    pub half_rate: Option<usize>,
     pub language: Option<String>,
     pub task: String,
     pub options: BTreeMap<String, String>,
@@ -49,6 +51,7 @@ impl Summary {
             optimize_ane: recipe.optimize_ane,
             audio_ctx: request.model.dimensions().encoder.positions,
             pool_silence: recipe.pool_silence,
+            half_rate: recipe.half_rate,
             language: prompt.language.clone(),
             task: prompt.task.to_string(),
             options: request.settings.options.clone(),
@@ -69,6 +72,7 @@ impl fmt::Display for Summary {
             (self.fold_layer_norm, "folded"),
             (self.optimize_ane, "Neural Engine layout"),
             (self.pool_silence, "pooled silence"),
+            (self.half_rate.is_some(), "half rate"),
         ];
         extras.iter().filter(|(applies, _)| *applies).try_for_each(|(_, extra)| write!(f, ", {extra}"))?;
         f.write_str(")")

@@ -4,9 +4,9 @@
 
 pub use wgc_driver::output::{Delivery, FolderComparison};
 pub use wgc_driver::{
-    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, Job, Padding,
-    PassStep, Plan, Planned, Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal, Signature,
-    Target, TargetOption, WeightPlan, Window, assemble, compile, open, open_adapter, plan_all, suite,
+    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, HalfRate,
+    Job, Padding, PassStep, Plan, Planned, Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal,
+    Signature, Target, TargetOption, WeightPlan, Window, assemble, compile, open, open_adapter, plan_all, suite,
 };
 pub use wgc_frontends::Error as InputError;
 pub use wgc_quantize::{Mode, Storage, Tolerance};
@@ -25,7 +25,9 @@ pub mod ir {
 
 /// Rewrites of the IR. A [`Recipe`] picks the built-in ones.
 pub mod passes {
-    pub use wgc_passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, CleanUp, Note, Pass};
+    pub use wgc_passes::{
+        CacheLayout, CachePolicy, CachePorts, CacheUpdate, CleanUp, DistinctRows, Note, Pass, RepeatedRows,
+    };
 }
 
 /// How a consumer is run: what `wgc compile` prints, and `wgc verify --run` executes.

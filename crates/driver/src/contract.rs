@@ -17,12 +17,21 @@ pub struct Contract {
     pub needs_decoder: bool,
     /// The windows that it can feed.
     pub window: Window,
+    /// Whether its decoder can take the whole window's positions from an encoder with a shorter one. That encoder then
+    /// pools the rest as silence, which is more accurate than to end it with the last positions.
+    pub pools_short_window: bool,
+    /// Whether it moves through a recording by 30 seconds whatever the window, and so skips speech past a shorter one.
+    pub steps_thirty_seconds: bool,
     /// How it fills a window after the speech.
     pub padding: Padding,
     /// Whether each length must be known when compiling.
     pub static_shapes: bool,
     /// What it computes in.
     pub arithmetic: Arithmetic,
+    /// Whether it has integer kernels for a row that is rounded in blocks, and not only as a whole.
+    pub rounds_in_blocks: bool,
+    /// Whether it would decode 8-bit weights for each token, unless it may multiply them in integers.
+    pub needs_integer_products: bool,
     /// The only precision that the format has beside a mode, if there is no choice.
     pub quantized_precision: Option<Precision>,
     /// Whether it gives each word's time, from the alignment heads.
@@ -88,9 +97,13 @@ impl Contract {
             form: Form::Graphs,
             needs_decoder: false,
             window: Window::Any,
+            pools_short_window: false,
+            steps_thirty_seconds: false,
             padding: Padding::Silence,
             static_shapes: false,
             arithmetic: Arithmetic::ModelPrecision,
+            rounds_in_blocks: true,
+            needs_integer_products: false,
             quantized_precision: None,
             word_times: false,
         }
@@ -101,6 +114,7 @@ impl Contract {
         let all = [
             (self.needs_decoder, "encoder-only", "it needs the decoder too"),
             (self.form != Form::Graphs, "fold-layer-norm", "it applies each layer norm itself"),
+            (self.form != Form::Graphs, "half-rate", "its encoder is built in"),
             (
                 matches!(self.window, Window::ModelsOwn | Window::ThirtySeconds),
                 "audio-ctx",
@@ -128,7 +142,19 @@ impl Contract {
     /// Refuses a model that the consumer cannot run with this recipe.
     pub(crate) fn check_model(&self, model: &Checkpoint, recipe: &Recipe) -> Result<()> {
         let (name, positions) = (&self.name, model.dimensions().encoder.positions);
+        let (depth, encoded) = (model.dimensions().encoder.layers, model.encoded_positions());
         let refusal = match self.window {
+            _ if recipe.half_rate.is_some_and(|layers| layers >= depth) => {
+                format!(
+                    "--half-rate needs a layer to run at that rate, and the encoder has {depth}. Give at most {}",
+                    depth - 1
+                )
+            }
+            _ if recipe.half_rate.is_some() && !encoded.is_multiple_of(2) => {
+                format!(
+                    "--half-rate takes positions in pairs, and the window has {encoded}. Give --audio-ctx an even number"
+                )
+            }
             _ if self.needs_decoder && model.dimensions().decoder.is_none() => {
                 format!("{name} cannot run this model: it is an encoder alone. Give the whole model")
             }

@@ -29,7 +29,7 @@ pub use program::{Argument, Command, Companion, LoadTime, Program, Script, Scrip
 pub use progress::Progress;
 pub use recipe::Recipe;
 pub use request::{Job, Request};
-pub use settings::{Precision, Settings};
+pub use settings::{HalfRate, Precision, Settings};
 pub use side_files::{SideFiles, alignment_heads};
 pub use target::{COMMON_OPTIONS, Group, Plan, Target, TargetOption, can_use};
 pub use weight_plan::WeightPlan;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use wgc_passes::{
-    CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfWeights, NeuralEngineLayout, Pass, PoolSilence,
-    RoundActivations, SkipRepeatedRows,
+    CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfRate, HalfWeights, NeuralEngineLayout, Pass,
+    PoolSilence, RepeatedRows, RoundActivations,
 };
 use wgc_quantize::{Mode, Tolerance};
 use wgc_whisper::Checkpoint;
@@ -39,8 +39,8 @@ pub struct Recipe {
     pub optimize_ane: bool,
     /// Whether the encoder pools its padding.
     pub pool_silence: bool,
-    /// Whether the runtime can round a row in blocks, if the mode rounds activations.
-    pub rounds_in_blocks: bool,
+    /// How many of the encoder's layers keep the full rate, if the others run at half of it.
+    pub half_rate: Option<usize>,
     /// The window, if it is shorter than the model's own.
     pub audio_ctx: Option<usize>,
     /// The model's window and the length of its encoder's output, in positions.
@@ -87,7 +87,7 @@ impl Recipe {
             .as_deref()
             .and_then(|name| resolved.filter(|mode| mode.name == name).or_else(|| mode_named(name)));
         let calibration = settings.calibration.as_deref();
-        let plan = |(model, usual)| WeightPlan::new(model, usual, contract.form, calibration);
+        let plan = |(model, usual)| WeightPlan::new(model, usual, &contract, calibration);
         Self {
             precision: settings.precision.unwrap_or(precision),
             computes_in_f32: matches!(contract.arithmetic, Arithmetic::F32 | Arithmetic::F16Operands),
@@ -96,7 +96,10 @@ impl Recipe {
             fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && mode.is_none()),
             optimize_ane: false,
             pool_silence: settings.pool_silence,
-            rounds_in_blocks: true,
+            half_rate: settings
+                .half_rate
+                .zip(model)
+                .map(|(rate, model)| rate.full_layers(model.dimensions().encoder.layers)),
             audio_ctx: settings.audio_ctx,
             positions: model.map_or([0; 2], |model| [model.dimensions().encoder.positions, model.encoded_positions()]),
             calibration: calibration.map(|calibration| calibration.digest.clone()),
@@ -125,10 +128,7 @@ impl Recipe {
 
     /// The passes, in order. Rounding to f16 comes last, so that each weight is rounded once.
     pub fn passes(&self) -> Vec<Arc<dyn Pass>> {
-        let mut passes = Vec::from_iter(self.pooling_pass());
-        if self.pool_silence && self.audio_ctx.is_none() {
-            passes.push(Arc::new(SkipRepeatedRows { positions: self.positions[1] }));
-        }
+        let mut passes = self.shortening_passes();
         passes.extend(self.folding_passes());
         if self.optimize_ane {
             passes.extend([Arc::new(NeuralEngineLayout) as _, Arc::new(CleanUp) as _]);
@@ -137,7 +137,9 @@ impl Recipe {
             passes.push(Arc::new(self.weights.pass()));
         }
         if self.rounds_activations() {
-            passes.push(Arc::new(RoundActivations { has_blocks: self.rounds_in_blocks }));
+            passes.push(Arc::new(RoundActivations::Signed { has_blocks: self.contract.rounds_in_blocks }));
+        } else if self.has_graph_scheme() && self.contract.needs_integer_products {
+            passes.push(Arc::new(RoundActivations::UnsignedOnTokens));
         }
         passes.extend(self.precision_pass());
         passes
@@ -149,9 +151,25 @@ impl Recipe {
         self.contract.form == Form::Graphs && scheme.is_some_and(|scheme| scheme.suits_graphs())
     }
 
-    /// The pass that pools silence, if that was asked for.
-    pub fn pooling_pass(&self) -> Option<Arc<dyn Pass>> {
-        self.pool_silence.then(|| Arc::new(PoolSilence { speech: self.audio_ctx }) as _)
+    /// The passes that leave the encoder fewer rows to compute, if any.
+    pub fn shortening_passes(&self) -> Vec<Arc<dyn Pass>> {
+        let pooling = self.pooling().map(|pass| Arc::new(pass) as _);
+        self.half_rate_pass().into_iter().chain(pooling).collect()
+    }
+
+    /// The first of those.
+    pub fn half_rate_pass(&self) -> Option<Arc<dyn Pass>> {
+        let last = self.half_rate?.checked_sub(1).map_or("stem".into(), |layer| layer.to_string());
+        Some(Arc::new(HalfRate { after: format!("encoder.{last}") }))
+    }
+
+    fn pooling(&self) -> Option<PoolSilence> {
+        self.pool_silence.then_some(PoolSilence { speech: self.audio_ctx })
+    }
+
+    /// The rows that those passes repeat in the encoder's output. A decoder gains by attending to each only once.
+    pub fn repeated_rows(&self) -> RepeatedRows {
+        RepeatedRows::new(self.positions[1], self.pooling(), self.half_rate.is_some())
     }
 
     /// The passes that fold, if any.
@@ -179,7 +197,9 @@ impl Recipe {
             ("optimize_ane", self.optimize_ane.to_string()),
         ];
         let pooling = self.pool_silence.then(|| ("pool_silence", true.to_string()));
+        let half_rate = self.half_rate.map(|layers| ("half_rate", layers.to_string()));
         let calibration = self.calibration.clone().map(|digest| ("calibration", digest));
-        always.into_iter().chain(pooling).chain(calibration).map(|(key, value)| (format!("wgc.{key}"), value)).collect()
+        let all = always.into_iter().chain(pooling).chain(half_rate).chain(calibration);
+        all.map(|(key, value)| (format!("wgc.{key}"), value)).collect()
     }
 }

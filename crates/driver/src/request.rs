@@ -36,8 +36,11 @@ impl Request {
         check_names(target, settings)?;
         let full = source.dimensions().encoder.positions;
         let positions = settings.audio_ctx.unwrap_or(full);
-        let shorten =
-            if settings.pool_silence { Checkpoint::with_padded_window } else { Checkpoint::with_audio_positions };
+        let shorten = if pools(target, settings, full) {
+            Checkpoint::with_padded_window
+        } else {
+            Checkpoint::with_audio_positions
+        };
         let model = shorten(&prompted(source, settings)?, positions).ok_or_else(|| {
             Error::Refused(format!(
                 "--audio-ctx {positions} is outside this model's window. Give from 1 to {full} positions"
@@ -56,6 +59,7 @@ impl Request {
         Ok(Settings {
             encoder_only: self.settings.encoder_only || sizes.decoder.is_none(),
             audio_ctx: self.settings.audio_ctx.filter(|&positions| positions < sizes.encoder.positions),
+            pool_silence: pools(target, &self.settings, sizes.encoder.positions),
             context: Some(Context {
                 model: self.adjusted.clone(),
                 contract: target.contract(),
@@ -69,6 +73,12 @@ impl Request {
     pub fn label(&self) -> String {
         format!("{} for {}", self.format, self.consumer)
     }
+}
+
+/// Whether the encoder of a model with this many positions pools silence.
+fn pools(target: &dyn Target, settings: &Settings, positions: usize) -> bool {
+    let is_short = settings.audio_ctx.is_some_and(|window| window < positions);
+    settings.pool_silence || is_short && target.contract().pools_short_window
 }
 
 /// The checkpoint with the user's language and task over its own.

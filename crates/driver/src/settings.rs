@@ -35,6 +35,25 @@ impl fmt::Display for Precision {
     }
 }
 
+/// Where an encoder starts to run at half rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HalfRate {
+    /// At the layer that measured best for a model of its depth.
+    Usual,
+    /// After this many layers.
+    After(usize),
+}
+
+impl HalfRate {
+    /// How many of an encoder's layers keep the full rate. `docs/speed.md` has the measurements.
+    pub fn full_layers(self, depth: usize) -> usize {
+        match self {
+            Self::Usual => 2.min(depth - 1),
+            Self::After(layers) => layers,
+        }
+    }
+}
+
 /// What the user asks of one target. Each `None` leaves the choice to the target.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -60,6 +79,8 @@ pub struct Settings {
     pub audio_ctx: Option<usize>,
     /// Computes a few positions in place of the silence that pads a window. The target must list the option `pool-silence`.
     pub pool_silence: bool,
+    /// Runs the encoder's later layers on half as many positions. It serves every target that has graphs.
+    pub half_rate: Option<HalfRate>,
     /// The language to force, by code or by name, in place of the model's own. `auto` forces none.
     pub language: Option<String>,
     /// The task to force, in place of the model's own.
@@ -88,6 +109,7 @@ impl Settings {
             ("encoder-only", self.encoder_only),
             ("fold-layer-norm", self.fold_layer_norm == Some(true)),
             ("audio-ctx", self.audio_ctx.is_some()),
+            ("half-rate", self.half_rate.is_some()),
             ("optimize-ane", self.optimize_ane == Some(true)),
             ("compiled-only", self.compiled_only),
             ("pool-silence", self.pool_silence),
@@ -102,6 +124,7 @@ impl Settings {
         usable.encoder_only &= keeps("encoder-only");
         usable.fold_layer_norm.take_if(|_| !keeps("fold-layer-norm"));
         usable.optimize_ane.take_if(|_| !keeps("optimize-ane"));
+        usable.half_rate.take_if(|_| !keeps("half-rate"));
         usable.compiled_only &= keeps("compiled-only");
         usable.pool_silence &= keeps("pool-silence");
         usable.options.retain(|option, _| keeps(option));

@@ -45,7 +45,7 @@ pub trait Target: Send + Sync {
 }
 
 /// The options that a target has unless its [`Contract`] rules them out.
-pub const COMMON_OPTIONS: [&str; 3] = ["encoder-only", "fold-layer-norm", "audio-ctx"];
+pub const COMMON_OPTIONS: [&str; 4] = ["encoder-only", "fold-layer-norm", "audio-ctx", "half-rate"];
 
 /// Whether a target can use one of its own options, or of [`COMMON_OPTIONS`].
 pub fn can_use(target: &dyn Target, option: &str) -> bool {

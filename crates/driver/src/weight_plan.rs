@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use wgc_ir::{Constant, Result};
 use wgc_passes::Quantize;
 use wgc_quantize::{Compressed, Scheme, Storage};
+use wgc_whisper::AttentionKind::CrossAttention;
 use wgc_whisper::{Checkpoint, Half, Part, WeightId};
 
-use crate::{Calibration, Form};
+use crate::{Calibration, Contract, Form};
 
 /// The share of its half's weights past which a palettized model cannot afford a position table in f16.
 const COSTLY_SHARE: f64 = 0.05;
@@ -23,10 +24,15 @@ pub struct WeightPlan(BTreeMap<WeightId, Storage>);
 
 impl WeightPlan {
     /// The plan for a mode that gives most matrices `usual`.
-    pub(crate) fn new(model: &Checkpoint, usual: Scheme, form: Form, calibration: Option<&Calibration>) -> Self {
+    pub(crate) fn new(
+        model: &Checkpoint,
+        usual: Scheme,
+        contract: &Contract,
+        calibration: Option<&Calibration>,
+    ) -> Self {
         let plan = |(id, _): (WeightId, &Constant)| {
-            let mut storage = match form {
-                Form::Graphs => in_graph(model, id, usual),
+            let mut storage = match contract.form {
+                Form::Graphs => without_saturation(in_graph(model, id, usual), id, contract),
                 Form::Weights { quantizes_convolutions } => in_weights_file(model, id, usual, quantizes_convolutions),
             };
             storage.codes = calibration.and_then(|calibration| calibration.codes.get(&id)).cloned();
@@ -95,6 +101,16 @@ fn in_graph(model: &Checkpoint, id: WeightId, usual: Scheme) -> Storage {
         _ => (Some(usual), USUAL),
     };
     Storage::new(scheme, reason)
+}
+
+/// The kernels for rows that are rounded whole add two products in 16 bits, on an x86 CPU without VNNI.
+fn without_saturation(storage: Storage, id: WeightId, contract: &Contract) -> Storage {
+    let reads_audio =
+        id.half == Half::Encoder || matches!(id.part, Part::Key(CrossAttention) | Part::Value(CrossAttention));
+    match storage.scheme == Some(Scheme::Signed8) && (reads_audio || !contract.rounds_in_blocks) {
+        true => Storage::new(Some(Scheme::Signed7), "with 8 bits, its sums would saturate on some CPUs"),
+        false => storage,
+    }
 }
 
 /// The runtime of a weights-only format says which matrices are quantized.

@@ -69,8 +69,9 @@ impl EvalConfig {
         config.calibration_clips = speech.clips().len() - held_out.len();
         config.padding = compiled[0].plan.recipe.contract.padding;
         config.has_only_calibration_clips = held_out.is_empty();
-        for sizes in compiled.iter().map(|each| each.request.model.dimensions()) {
-            config.window = config.window.min(sizes.window_samples());
+        for model in compiled.iter().map(|each| &each.request.model) {
+            let sizes = model.dimensions();
+            config.window = config.window.min(model.speech_samples());
             config.max_tokens =
                 config.max_tokens.min(sizes.decoder.map_or(usize::MAX, |decoder| decoder.positions / 2));
         }

@@ -62,15 +62,15 @@ impl Probe {
 
     /// What the plain model gives. Each half gets what the pipeline's own half got, so a fault stays where it is.
     ///
-    /// It is pooled if the recipe is, since only then do their layers have the same rows. The KL judges the pooling.
+    /// It has the rows that the recipe leaves, since only then do their layers compare. The KL judges the shortening.
     pub(crate) fn plain(&self, pipeline: &Pipeline, model: &Checkpoint, recipe: &Recipe) -> Result<Trace> {
-        self.trace(pipeline, model, |module| plain::rewritten(module, recipe.pooling_pass().as_slice()))
+        self.trace(pipeline, model, |module| plain::rewritten(module, &recipe.shortening_passes()))
     }
 
     /// What the plain model gives with the weights that the recipe stores, in f32 arithmetic.
     /// A graph must agree with this closely, however far quantizing has taken both from the original.
     pub(crate) fn with_same_weights(&self, pipeline: &Pipeline, model: &Checkpoint, recipe: &Recipe) -> Result<Trace> {
-        let before = Vec::from_iter(recipe.pooling_pass().into_iter().chain(recipe.folding_passes()));
+        let before = [recipe.shortening_passes(), recipe.folding_passes()].concat();
         let after = recipe.precision_pass().filter(|_| recipe.computes_in_f32);
         self.trace(pipeline, model, |module| {
             plain::rewritten(&with_decoded_weights(&plain::rewritten(module, &before)?, recipe)?, after.as_slice())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use wgc_driver::output::FolderComparison;
 use wgc_driver::{Arithmetic, Compiled, Emitted, Error, Precision, Progress, Result, alignment_heads};
+use wgc_ir::Op;
 use wgc_quantize::Tolerance;
 use wgc_speech::Speech;
 use wgc_whisper::Checkpoint;
@@ -22,6 +23,8 @@ use crate::{Accuracy, Check, GraphReport, Reference, Run, SpeechUsed, Transcript
 
 /// The KL that a shorter window than the reference's may have. One that ends with the speech has 0.12, and ruins it.
 const SHORT_WINDOW_KL: f64 = 0.05;
+/// The KL that half rate may have.
+const HALF_RATE_KL: f64 = 0.15;
 /// The KL that pooled silence may have.
 const POOLED_KL: f64 = 0.04;
 
@@ -199,6 +202,7 @@ impl Reference {
             checks.extend(accuracy.timestamps.as_ref().map(|ends| checks::accuracy::timestamps(ends, remedy)));
             checks.extend(accuracy.word_times.as_ref().map(|times| checks::accuracy::word_times(times, remedy)));
         }
+        checks.extend(checks::accuracy::window(self, compiled));
         checks.push(evidence::speech(self, &counted));
         checks.extend(evidence::texts(&counted));
         checks.extend(compiled.request.settings.calibration.as_ref().map(|_| evidence::held_out(self)));
@@ -248,7 +252,8 @@ impl Reference {
             return Ok(faithfulness::layers(graphs, bound, compiled));
         }
         // Rounded activations turn the smallest difference into an error as large as their own, so both sides go without.
-        if recipe.rounds_activations() {
+        let rounds = |each: &Emitted| each.module.nodes().iter().any(|node| matches!(node.op, Op::Round { .. }));
+        if compiled.emitted.iter().any(rounds) {
             let exact =
                 |Emitted { graph, module }: &Emitted| Ok(Emitted { graph: graph.clone(), module: unrounded(module)? });
             let emitted = compiled.emitted.iter().map(exact).collect::<Result<Vec<_>>>()?;
@@ -276,6 +281,7 @@ impl Reference {
         let mut tolerance = all.into_iter().max_by(|a, b| a.kl.total_cmp(&b.kl)).expect("the recipe has one");
         tolerance.kl = tolerance.kl.max(if self.is_shorter(compiled) { SHORT_WINDOW_KL } else { 0.0 });
         tolerance.kl = tolerance.kl.max(if recipe.pool_silence { POOLED_KL } else { 0.0 });
+        tolerance.kl = tolerance.kl.max(if recipe.half_rate.is_some() { HALF_RATE_KL } else { 0.0 });
         tolerance.layers = faithfulness::for_depth(tolerance.layers, compiled);
         tolerance
     }
@@ -286,8 +292,8 @@ impl Reference {
 
     /// Whether its errors on one window are those of f32 itself.
     fn is_reproduced_by(&self, compiled: &Compiled, graphs: &[GraphReport]) -> bool {
-        let is_same_function =
-            self.config.options.against.is_none() && !self.is_shorter(compiled) && !compiled.plan.recipe.pool_silence;
+        let has_all_rows = !self.is_shorter(compiled) && compiled.plan.recipe.shortening_passes().is_empty();
+        let is_same_function = self.config.options.against.is_none() && has_all_rows;
         let errors = Vec::from_iter(graphs.iter().flat_map(|graph| graph.errors(0.0)).map(|(_, error, _)| error));
         is_same_function && !errors.is_empty() && errors.iter().all(|&error| error < Tolerance::F32.layers)
     }
@@ -310,6 +316,9 @@ impl Reference {
         match first_past.filter(|_| has_original) {
             Some((place, ..)) => return format!("The two models first differ at {place}"),
             None if self.is_shorter(compiled) => "A short window costs accuracy: give a larger --audio-ctx, or none",
+            None if recipe.half_rate.is_some() => {
+                "Half rate costs accuracy: give --half-rate a later layer, or leave it out"
+            }
             None if recipe.mode.is_some() => "Quantize with more bits, or with --calibrate",
             None if self.config.options.against.is_some() => "The two models do not say the same",
             None if recipe.pool_silence => "Leave --pool-silence out",

@@ -17,6 +17,7 @@ pub(crate) fn is_exact(op: &Op) -> bool {
             | Op::Concat { .. }
             | Op::Gather
             | Op::Take { .. }
+            | Op::RepeatTwice { .. }
     )
 }
 
@@ -44,6 +45,13 @@ pub(crate) fn compute(op: &Op, mut operands: Vec<Tensor>, shape: Vec<usize>) -> 
         (Op::ReflectPad { before, .. }, []) => movement::reflect_pad(&x, *before, shape),
         (Op::Gather, [indices]) => movement::gather(&x, indices, 0, shape)?,
         (Op::Take { axis }, [indices]) => movement::gather(&x, indices, *axis, shape)?,
+        (&Op::AveragePairs { axis }, []) => {
+            let (outer, length, inner) = x.around(axis);
+            neural::mean(&x.with_shape(vec![outer * length / 2, 2, inner]), 1, shape)
+        }
+        (&Op::RepeatTwice { axis }, []) => {
+            movement::gather(&x, &Tensor::from_fn(&[shape[axis]], |step| (step / 2) as f32), axis, shape)?
+        }
         (Op::Scatter { axis }, [slice, position]) => movement::scatter(x, slice, position, *axis)?,
         (Op::Nonzero { .. }, []) => movement::nonzero(&x),
         (Op::Unary(Unary::Erf), []) => map(x, |block| rten_vecmath::Erf {}.map_mut(block)),

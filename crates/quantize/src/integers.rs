@@ -40,12 +40,12 @@ pub(crate) fn encode_int8_kernels(row: &mut [f32], scale: f32, zero_point: f32, 
     }
 }
 
-pub(crate) fn signed8_scale(row: &[f32]) -> f32 {
-    f16_at_least(wgc_ir::peak(row) / 127.0)
+pub(crate) fn signed_scale(row: &[f32], highest: f32) -> f32 {
+    f16_at_least(wgc_ir::peak(row) / highest)
 }
 
 #[multiversion(targets("x86_64+avx2", "aarch64+neon"))]
-pub(crate) fn encode_signed8(row: &mut [f32], scale: f32) {
+pub(crate) fn encode_signed(row: &mut [f32], scale: f32) {
     row.iter_mut().for_each(|weight| *weight = nearest(*weight / scale));
 }
 

@@ -33,6 +33,7 @@ impl Lattice {
         let (group, bits) = (scheme.group_len(row_len), scheme.bits());
         let (levels, steps) = match scheme {
             Scheme::Signed8 | Scheme::Divided8 | Scheme::Q8_0 => (Levels { lowest: -127.0, highest: 127.0 }, None),
+            Scheme::Signed7 => (Levels { lowest: -63.0, highest: 63.0 }, None),
             Scheme::Int4(_) | Scheme::Q5_0 | Scheme::Q4_0 => (signed(bits), None),
             Scheme::Int8 | Scheme::Palette(_) | Scheme::Offset(..) | Scheme::Q5_1 | Scheme::Q4_1 => {
                 (unsigned(bits), None)
@@ -71,7 +72,9 @@ impl Lattice {
                 let (scale, zero_point) = integers::int8_grid(row);
                 steps[0] = [scale, -zero_point * scale];
             }
-            (Scheme::Signed8, _) => steps[0] = [integers::signed8_scale(row), 0.0],
+            (Scheme::Signed8 | Scheme::Signed7, _) => {
+                steps[0] = [integers::signed_scale(row, self.levels.highest), 0.0]
+            }
             (Scheme::Divided8, _) => {
                 let divisor = integers::divisor8(row);
                 (steps[0], units[0]) = ([divisor.recip(), 0.0], [divisor, 0.0]);
@@ -114,7 +117,7 @@ impl Lattice {
         match (&self.palette, self.scheme) {
             (Some(palette), _) => palette.encode(row, scale),
             (_, Scheme::Int8) => integers::encode_int8(row, scale, -offset / scale),
-            (_, Scheme::Signed8) => integers::encode_signed8(row, scale),
+            (_, Scheme::Signed8 | Scheme::Signed7) => integers::encode_signed(row, scale),
             (_, Scheme::Divided8) => integers::encode_divided8(row, grid[1][0]),
             _ => encode_groups(row, self.group, self.levels, grid),
         }

@@ -63,7 +63,7 @@ impl Compressed {
     /// The codes, in the weight's shape. This is not for ggml's schemes.
     pub fn codes(&self) -> Constant {
         let dtype = match self.0.lattice.scheme {
-            Scheme::Signed8 | Scheme::Divided8 => DType::I8,
+            Scheme::Signed8 | Scheme::Signed7 | Scheme::Divided8 => DType::I8,
             Scheme::Int4(_) => DType::I4,
             Scheme::Palette(4) | Scheme::Offset(4, _) => DType::U4,
             Scheme::Palette(_) => DType::U6,
@@ -100,7 +100,9 @@ impl Compressed {
         let (codes, scales) = (self.codes(), for_each_row(Part::Scales, DType::F32));
         let (encoding, operands, row_scales) = match scheme {
             Scheme::Int8 => (Encoding::Affine, vec![codes, scales, for_each_row(Part::ZeroPoints, DType::U8)], None),
-            Scheme::Signed8 | Scheme::Int4(_) => (Encoding::Grouped, vec![codes, self.scales()], None),
+            Scheme::Signed8 | Scheme::Signed7 | Scheme::Int4(_) => {
+                (Encoding::Grouped, vec![codes, self.scales()], None)
+            }
             Scheme::Palette(bits) => {
                 (Encoding::Palette, vec![codes, self.part(Part::Palette, DType::F32, &[1 << bits])], Some(scales))
             }
@@ -133,6 +135,7 @@ pub fn parse(text: &str, weights: impl FnMut(&str, &[usize]) -> Option<Constant>
         let scheme = match (scheme, size) {
             ("int8", None) => Scheme::Int8,
             ("signed8", None) => Scheme::Signed8,
+            ("signed7", None) => Scheme::Signed7,
             ("int4", Some(group)) => Scheme::Int4(group),
             ("palette", Some(bits)) => Scheme::Palette(bits),
             _ => return None,

@@ -24,6 +24,8 @@ pub enum Scheme {
     Q4_1,
     /// 8 bits, symmetric, with a scale for each row: what integer kernels multiply by.
     Signed8,
+    /// The same in 7 bits, each stored in a byte. The sum of two products with such codes fits 16 bits.
+    Signed7,
     /// ggml's blocks of 256 weights in 6 bits, in groups whose own scales are quantized.
     Q6K,
     /// The same in 5 bits, with offsets.
@@ -46,6 +48,7 @@ impl Scheme {
     pub const fn bits(self) -> usize {
         match self {
             Self::Int8 | Self::Signed8 | Self::Divided8 | Self::Q8_0 => 8,
+            Self::Signed7 => 7,
             Self::Q6K => 6,
             Self::Q5_0 | Self::Q5_1 | Self::Q5K => 5,
             Self::Int4(_) | Self::Q4_0 | Self::Q4_1 | Self::Q4K => 4,
@@ -58,7 +61,7 @@ impl Scheme {
     /// How many neighbours in a row of this length share a scale.
     pub fn group_len(self, row_len: usize) -> usize {
         match self {
-            Self::Int8 | Self::Signed8 | Self::Divided8 | Self::Palette(_) => row_len,
+            Self::Int8 | Self::Signed8 | Self::Signed7 | Self::Divided8 | Self::Palette(_) => row_len,
             Self::Int4(group) | Self::Offset(_, group) => group,
             Self::Q6K | Self::Q3K | Self::Q2K => 16,
             Self::Q8_0 | Self::Q5_0 | Self::Q5_1 | Self::Q4_0 | Self::Q4_1 | Self::Q5K | Self::Q4K => 32,
@@ -76,7 +79,13 @@ impl Scheme {
     /// How a ggml file stores this scheme, if it can.
     pub fn ggml_type(self) -> Option<TensorType> {
         Some(match self {
-            Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_) | Self::Offset(..) | Self::Divided8 => {
+            Self::Int8
+            | Self::Signed8
+            | Self::Signed7
+            | Self::Int4(_)
+            | Self::Palette(_)
+            | Self::Offset(..)
+            | Self::Divided8 => {
                 return None;
             }
             Self::Q8_0 => TensorType::Q8_0,
@@ -94,7 +103,7 @@ impl Scheme {
 
     /// Whether the IR has an encoding for it.
     pub fn suits_graphs(self) -> bool {
-        matches!(self, Self::Int8 | Self::Signed8 | Self::Int4(_) | Self::Palette(_))
+        matches!(self, Self::Int8 | Self::Signed8 | Self::Signed7 | Self::Int4(_) | Self::Palette(_))
     }
 }
 
@@ -103,6 +112,7 @@ impl fmt::Display for Scheme {
         match self {
             Self::Int8 => write!(f, "int8"),
             Self::Signed8 => write!(f, "signed8"),
+            Self::Signed7 => write!(f, "signed7"),
             Self::Divided8 => write!(f, "divided8"),
             Self::Int4(group) => write!(f, "int4({group})"),
             Self::Palette(bits) => write!(f, "palette({bits})"),

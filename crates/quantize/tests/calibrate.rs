@@ -58,7 +58,8 @@ fn output_error(stored: &Constant, bias: &[f32]) -> f32 {
 fn every_scheme_keeps_the_output_better() {
     use Scheme::*;
     let statistics = statistics(2000);
-    let schemes = [Int8, Signed8, Int4(32), Palette(4), Palette(6), Offset(4, 64), Q8_0, Q5_0, Q5_1, Q4_0, Q4_1];
+    let schemes =
+        [Int8, Signed8, Signed7, Int4(32), Palette(4), Palette(6), Offset(4, 64), Q8_0, Q5_0, Q5_1, Q4_0, Q4_1];
     for scheme in schemes.into_iter().chain([Q6K, Q5K, Q4K, Q3K, Q2K]) {
         let (tuned, bias) = calibrated(&statistics, scheme, MatrixUse::Centred);
         let rounded = Compressed::new(&weight(), scheme).unwrap().values();

@@ -61,7 +61,9 @@ impl Target for CoreMlWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        contract(whisper_cpp::NAME)
+        let mut contract = contract(whisper_cpp::NAME);
+        contract.steps_thirty_seconds = true;
+        contract
     }
 
     fn quantizations(&self) -> &[&str] {

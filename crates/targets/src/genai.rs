@@ -1,14 +1,19 @@
 //! OpenVINO for GenAI's `WhisperPipeline`: the encoder, a stateful decoder, and the tokenizer as two more models.
 
 use wgc_api::emit::{BytePairTokenizer, Files, OpenVino};
-use wgc_api::ir::{DType, Dim, Layout, shape};
+use wgc_api::ir::{Binary, DType, Dim, Layout, Op, Unary, shape};
+use wgc_api::passes::DistinctRows;
 use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{Decoding, Token, Vocabulary};
 use wgc_api::{
-    Arithmetic, Checkpoint, Contract, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption, Window,
+    Arithmetic, Checkpoint, Contract, Graph, Plan, Recipe, Result, Settings, Signal, Signature, Target, TargetOption,
+    Window,
 };
 
-use crate::{POOL_SILENCE, openvino, python};
+use crate::alignment::{all_heads, give_cross_attentions};
+use crate::{POOL_SILENCE, attend_to_distinct_rows, openvino, python};
+
+const LEAST_PROBABILITY: f32 = 1e-30;
 
 /// `-o openvino --for genai`
 pub struct OpenVinoGenAi;
@@ -25,6 +30,7 @@ impl Target for OpenVinoGenAi {
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("OpenVINO GenAI");
         (contract.window, contract.arithmetic, contract.word_times) = (Window::WholeSeconds, Arithmetic::F32, true);
+        contract.pools_short_window = true;
         contract
     }
 
@@ -53,9 +59,9 @@ impl Target for OpenVinoGenAi {
             [Graph::encoder(checkpoint, "openvino_encoder_model", ports, Dim::symbol("batch"))?],
         );
         if !settings.encoder_only {
-            plan.add(OpenVino::stateful(), [decoder(checkpoint)?]);
             add_tokenizers(checkpoint.vocabulary()?, &mut plan.files);
-            plan.add_side_files(checkpoint)?;
+            let alignment_heads = plan.add_side_files(checkpoint)?;
+            plan.add(OpenVino::stateful(), [decoder(checkpoint, &plan.recipe, &alignment_heads)?]);
             plan.program = Some(Program::Script(script(checkpoint)));
         }
         Ok(plan)
@@ -77,7 +83,7 @@ fn script(checkpoint: &Checkpoint) -> Script {
     python::script("openvino-genai", ["import openvino_genai", load, &transcribe])
 }
 
-fn decoder(checkpoint: &Checkpoint) -> Result<Graph> {
+fn decoder(checkpoint: &Checkpoint, recipe: &Recipe, alignment_heads: &[(usize, usize)]) -> Result<Graph> {
     let [batch, fresh, past, frames] = ["batch", "sequence", "past", "frames"].map(Dim::symbol);
     let mut signature = Signature::new("decoder", checkpoint, &batch);
     let tokens = signature.take("input_ids", DType::I64, shape![&batch, &fresh], Signal::Tokens)?;
@@ -86,9 +92,25 @@ fn decoder(checkpoint: &Checkpoint) -> Result<Graph> {
     let positions = signature.take("cache_position", DType::I64, shape![&fresh], Signal::Positions)?;
     let mut run = Decoding::new(tokens, positions, audio);
     run.cache_length = Some(past + &fresh);
+    // The NPU rewrites cross-attention for the whole window. It takes no length that depends on the audio anyway.
+    let repeats = Some(recipe.repeated_rows()).filter(|repeats| repeats.length().fixed().is_none());
+    let distinct = repeats.map(|repeats| attend_to_distinct_rows(&mut signature, &mut run, repeats)).transpose()?;
+    run.alignment_heads = distinct.map(|_| all_heads(checkpoint)).unwrap_or_default();
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
+    distinct.map(|distinct| give_scores(&mut signature, &distinct, alignment_heads)).transpose()?;
     signature.finish("openvino_decoder_model")
+}
+
+/// The pipeline times words by each layer's scores for the whole window. It would add these outputs to a fused attention
+/// itself. Their softmax is all that counts, so the logarithm of the probabilities serves.
+fn give_scores(signature: &mut Signature, distinct: &DistinctRows, alignment_heads: &[(usize, usize)]) -> Result<()> {
+    for (layer, probabilities) in give_cross_attentions(signature, distinct, alignment_heads)?.into_iter().enumerate() {
+        let positive = signature.binary_scalar(Binary::Max, probabilities, LEAST_PROBABILITY)?;
+        let scores = signature.apply(Op::Unary(Unary::Log), &[positive])?;
+        signature.output(&format!("cross_attention_qk_scaled_scores_{layer}"), scores);
+    }
+    Ok(())
 }
 
 fn add_tokenizers(vocabulary: &Vocabulary, files: &mut Files) {

@@ -26,6 +26,7 @@ impl Target for GgmlWhisperCpp {
     fn contract(&self) -> Contract {
         let mut contract = weights_only::contract(NAME, false);
         (contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
+        contract.steps_thirty_seconds = true;
         contract
     }
 
@@ -59,7 +60,7 @@ impl Target for GgmlWhisperCpp {
             format!("{stem}-encoder-openvino.xml"),
         ];
         plan.stale_files = encoders.iter().map(|name| globset::escape(name)).collect();
-        plan.warnings = warnings(checkpoint)?;
+        plan.warnings = warnings(checkpoint, settings)?;
         plan.model_stem = Some(stem);
         Ok(plan)
     }
@@ -137,10 +138,10 @@ fn has_usual_ids(vocabulary: &Vocabulary) -> bool {
         && (special.transcribe, special.no_timestamps) == (Some(50_358 + extra), Some(50_362 + extra))
 }
 
-fn warnings(checkpoint: &Checkpoint) -> Result<Vec<String>> {
+fn warnings(checkpoint: &Checkpoint, settings: &Settings) -> Result<Vec<String>> {
     let dimensions = checkpoint.dimensions();
     let mut warnings = Vec::from_iter(checkpoint.vocabulary()?.warning());
-    warnings.extend(whisper_cpp::lost_speech(checkpoint));
+    warnings.extend(whisper_cpp::window_warnings(checkpoint, settings));
     if dimensions.decoder.is_some_and(|decoder| decoder.layers == 2) && dimensions.vocabulary != LARGE_V3_VOCABULARY {
         warnings.push(
             "whisper.cpp turns timestamps off for a model with two decoder layers, taking it for a distilled one"

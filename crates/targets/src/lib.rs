@@ -1,5 +1,6 @@
 //! The targets that wgc ships. Of the compiler, this crate sees only what a plug-in sees.
 
+mod alignment;
 mod coreml;
 mod ctranslate2;
 mod genai;
@@ -17,8 +18,10 @@ mod weights_only;
 mod whisper_cpp;
 mod whisperkit;
 
-use wgc_api::whisper::{POSITIONS_PER_SECOND, Token, Vocabulary, stock_languages};
-use wgc_api::{Checkpoint, Target, TargetOption};
+use wgc_api::ir::Builder;
+use wgc_api::passes::{DistinctRows, RepeatedRows};
+use wgc_api::whisper::{Decoding, POSITIONS_PER_SECOND, Token, Vocabulary, stock_languages};
+use wgc_api::{Checkpoint, Result, Target, TargetOption};
 
 pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
 pub use ctranslate2::CTranslate2FasterWhisper;
@@ -71,10 +74,17 @@ fn after_controls(vocabulary: &Vocabulary) -> &[Token] {
 
 /// How much speech the model takes at a time.
 fn window_seconds(checkpoint: &Checkpoint) -> f64 {
-    checkpoint.dimensions().encoder.positions as f64 / POSITIONS_PER_SECOND as f64
+    checkpoint.speech_positions() as f64 / POSITIONS_PER_SECOND as f64
 }
 
 /// The longest text that the decoder takes.
 fn text_positions(checkpoint: &Checkpoint) -> usize {
     checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.positions)
+}
+
+/// Has a run of the decoder take the distinct rows out of its audio, and attend to those alone.
+fn attend_to_distinct_rows(builder: &mut Builder, run: &mut Decoding, repeats: RepeatedRows) -> Result<DistinctRows> {
+    let distinct = repeats.take(builder, run.audio)?;
+    (run.audio, run.audio_mask) = (distinct.rows, distinct.mask(builder)?);
+    Ok(distinct)
 }

@@ -2,14 +2,14 @@
 
 use wgc_api::emit::Onnx;
 use wgc_api::ir::{Binary, Cache, CachePart, DType, Layout, Mask, Op, shape};
-use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, RepeatedRows};
 use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{self, Decoding, SpecialTokens};
 use wgc_api::{
     Checkpoint, Contract, Graph, Plan, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption,
 };
 
-use crate::{POOL_SILENCE, onnx, python, text_positions};
+use crate::{POOL_SILENCE, attend_to_distinct_rows, onnx, python, text_positions};
 
 const AUDIO: &str = "encoder_hidden_states";
 const ASR_PY: &str =
@@ -34,7 +34,7 @@ macro_rules! target {
 
             fn contract(&self) -> Contract {
                 let mut contract = Contract::new("MIGraphX");
-                contract.static_shapes = true;
+                (contract.static_shapes, contract.pools_short_window) = (true, true);
                 contract
             }
 
@@ -81,11 +81,11 @@ fn plan(
     plan.stale_files = ["*.mxr", "decoder_model.onnx", "cross_kv.onnx", "decoder_step.onnx"].map(String::from).into();
     let mut graphs = vec![Graph::encoder(checkpoint, "encoder_model", ["input_features", "last_hidden_state"], 1)?];
     if !settings.encoder_only {
-        let dtype = plan.recipe.precision.dtype();
+        let (dtype, repeats) = (plan.recipe.precision.dtype(), plan.recipe.repeated_rows());
         graphs.extend([
-            masked_decoder(checkpoint, input_prefix)?,
-            cross_kv(checkpoint, dtype)?,
-            step(checkpoint, dtype)?,
+            masked_decoder(checkpoint, input_prefix, repeats)?,
+            cross_kv(checkpoint, dtype, repeats)?,
+            step(checkpoint, dtype, repeats)?,
         ]);
     }
     plan.add(Onnx::new("weights.onnx_data"), graphs);
@@ -115,7 +115,7 @@ fn script(checkpoint: &Checkpoint, special: &SpecialTokens) -> Script {
 }
 
 /// Every position at once, padded and masked.
-fn masked_decoder(checkpoint: &Checkpoint, prefix: &str) -> Result<Graph> {
+fn masked_decoder(checkpoint: &Checkpoint, prefix: &str, repeats: RepeatedRows) -> Result<Graph> {
     let slots = text_positions(checkpoint);
     let mut signature = Signature::new("decoder", checkpoint, 1);
     let tokens = signature.take(&format!("{prefix}input_ids"), DType::I64, shape![1, slots], Signal::Tokens)?;
@@ -136,6 +136,7 @@ fn masked_decoder(checkpoint: &Checkpoint, prefix: &str) -> Result<Graph> {
     let padding = signature.apply(Op::Select, &[is_padding, hidden, visible])?;
     let mut run = Decoding::new(tokens, positions, audio);
     run.mask = Some(signature.apply(Op::Select, &[is_earlier, padding, hidden])?);
+    attend_to_distinct_rows(&mut signature, &mut run, repeats)?;
 
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F32, Signal::Logits)?;
@@ -150,11 +151,12 @@ fn cross_port(part: CachePart, layer: usize) -> (String, CacheLayout) {
     )
 }
 
-fn cross_kv(checkpoint: &Checkpoint, dtype: DType) -> Result<Graph> {
+fn cross_kv(checkpoint: &Checkpoint, dtype: DType, repeats: RepeatedRows) -> Result<Graph> {
     let heads = checkpoint.dimensions().decoder.map_or(0, |decoder| decoder.heads);
     let mut signature = Signature::new("cross_kv", checkpoint, 1);
     let audio = signature.audio(AUDIO, DType::F32, Layout::Rows)?;
-    for (layer, pair) in checkpoint.cross_keys_and_values(&mut signature, audio)?.into_iter().enumerate() {
+    let distinct = repeats.take(&mut signature, audio)?;
+    for (layer, pair) in checkpoint.cross_keys_and_values(&mut signature, distinct.rows)?.into_iter().enumerate() {
         signature.set_scope(&format!("decoder.{layer}.encoder_attn"));
         for (part, rows) in [CachePart::Key, CachePart::Value].into_iter().zip(pair) {
             let (name, layout) = cross_port(part, layer);
@@ -166,12 +168,13 @@ fn cross_kv(checkpoint: &Checkpoint, dtype: DType) -> Result<Graph> {
     signature.finish("cross_kv")
 }
 
-fn step(checkpoint: &Checkpoint, dtype: DType) -> Result<Graph> {
+fn step(checkpoint: &Checkpoint, dtype: DType, repeats: RepeatedRows) -> Result<Graph> {
     let mut signature = Signature::new("decoder_step", checkpoint, 1);
     let token = signature.take("token", DType::I32, shape![1, 1], Signal::Tokens)?;
     let position = signature.take("position", DType::I32, shape![1], Signal::Positions)?;
     let mut run = Decoding::new(token, position, signature.audio(AUDIO, DType::F32, Layout::Rows)?);
     run.cache_length = Some(text_positions(checkpoint).into());
+    attend_to_distinct_rows(&mut signature, &mut run, repeats)?;
     let decoded = checkpoint.decode(&mut signature, &run)?;
     let logits = signature.reshape(decoded.logits, shape![1, checkpoint.dimensions().vocabulary])?;
     signature.give("logits", logits, DType::F32, Signal::Logits)?;

@@ -33,7 +33,7 @@ impl Target for OpenVinoWhisperCpp {
 
     fn contract(&self) -> Contract {
         let mut contract = Contract::new(whisper_cpp::NAME);
-        contract.arithmetic = Arithmetic::F32;
+        (contract.arithmetic, contract.steps_thirty_seconds) = (Arithmetic::F32, true);
         contract
     }
 

@@ -1,8 +1,7 @@
 //! ONNX for browsers and phones: small files that stand alone, and only ops that every build of ONNX Runtime runs fast.
 
-use wgc_api::emit::{Emitter, Files, Onnx, Unit};
-use wgc_api::ir::{self, Encoding, Module, Node, Op};
-use wgc_api::{Checkpoint, Graph, Mode, Precision, Recipe, Settings, Target};
+use wgc_api::emit::Onnx;
+use wgc_api::{Checkpoint, Contract, Graph, Mode, Precision, Recipe, Settings, Target};
 
 use crate::onnx;
 
@@ -10,6 +9,12 @@ use crate::onnx;
 const MAX_EMBEDDED_BYTES: f64 = 2e9;
 /// What a weight takes at most in any mode, on average over a large model.
 pub(crate) const QUANTIZED_BYTES: f64 = 1.5;
+
+pub(crate) fn contract(name: &str) -> Contract {
+    let mut contract = Contract::new(name);
+    (contract.word_times, contract.rounds_in_blocks, contract.needs_integer_products) = (true, false, true);
+    contract
+}
 
 /// Users of these runtimes expect 8 bits to compute in integers.
 pub(crate) fn mode(name: &str) -> Option<Mode> {
@@ -24,7 +29,6 @@ pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Se
     if settings.quantization.is_some() {
         (recipe.precision, recipe.computes_in_f32) = (settings.precision.unwrap_or(Precision::F16), true);
     }
-    recipe.rounds_in_blocks = false;
     recipe
 }
 
@@ -34,16 +38,7 @@ pub(crate) fn is_too_large(graph: &Graph, bytes_each: f64) -> bool {
     weights.map(|weight| weight.element_count() as f64).sum::<f64>() * bytes_each > MAX_EMBEDDED_BYTES
 }
 
-/// The ONNX emitter, with more metadata.
-pub(crate) struct Portable(pub Onnx, pub Vec<(String, String)>);
-
-impl Emitter for Portable {
-    /// ONNX Runtime would run `DequantizeLinear` at each step. Its expansion is computed once, as the model loads.
-    fn takes(&self, module: &Module, node: &Node) -> bool {
-        node.op != Op::Dequantize(Encoding::Affine) && self.0.takes(module, node)
-    }
-
-    fn emit(&self, units: &[Unit], metadata: &[(String, String)], files: &mut Files) -> ir::Result<()> {
-        self.0.emit(units, &[metadata, &self.1].concat(), files)
-    }
+/// It puts a graph's weights inside its file, or else in one of this name.
+pub(crate) fn emitter(graph: &Graph, bytes_each: f64, weights_file: &str) -> Onnx {
+    if is_too_large(graph, bytes_each) { Onnx::new(weights_file) } else { Onnx::embedded() }.for_onnx_runtime()
 }

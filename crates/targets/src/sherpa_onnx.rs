@@ -6,11 +6,10 @@ use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use wgc_api::emit::Onnx;
 use wgc_api::ir::{
     self, Binary, Builder, Cache, CachePart, Constant, DType, Dim, Layout, Mask, Op, Role, Value, shape,
 };
-use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, RepeatedRows};
 use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{Decoding, FRAMES_PER_POSITION, Stack, Task, Vocabulary, silence_beside};
 use wgc_api::{
@@ -18,8 +17,8 @@ use wgc_api::{
     TargetOption, Window,
 };
 
-use crate::portable::{self, Portable, QUANTIZED_BYTES};
-use crate::{POOL_SILENCE, onnx, python, weights_only};
+use crate::portable::{self, QUANTIZED_BYTES};
+use crate::{POOL_SILENCE, alignment, python, weights_only};
 
 /// It cuts a recording at 29.5 seconds.
 const MAX_SAMPLES: usize = 29 * 16_000;
@@ -37,8 +36,8 @@ impl Target for OnnxSherpa {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new("sherpa-onnx");
-        (contract.needs_decoder, contract.window, contract.word_times) = (true, Window::ModelsOwn, true);
+        let mut contract = portable::contract("sherpa-onnx");
+        (contract.needs_decoder, contract.window) = (true, Window::ModelsOwn);
         contract
     }
 
@@ -76,14 +75,14 @@ impl Target for OnnxSherpa {
         plan.warnings.extend_from_slice(side_files.warnings());
         plan.files.add(&tokens, token_list(checkpoint.vocabulary()?));
 
+        let repeats = plan.recipe.repeated_rows();
         let metadata = metadata(checkpoint, &sizes, side_files.alignment_heads())?;
         for (graph, metadata) in [
-            (encoder(checkpoint, &encoder_stem, &sizes)?, metadata),
-            (decoder(checkpoint, &decoder_stem, &sizes, &side_files)?, Vec::new()),
+            (encoder(checkpoint, &encoder_stem, &sizes, repeats)?, metadata),
+            (decoder(checkpoint, &decoder_stem, &sizes, &side_files, repeats)?, Vec::new()),
         ] {
-            let is_too_large = portable::is_too_large(&graph, bytes);
-            let emitter = if is_too_large { Onnx::new(&format!("{}.weights", graph.stem)) } else { Onnx::embedded() };
-            plan.add(Portable(emitter, metadata), [graph]);
+            let emitter = portable::emitter(&graph, bytes, &format!("{}.weights", graph.stem));
+            plan.add(emitter.with_metadata(metadata), [graph]);
         }
         Ok(plan)
     }
@@ -113,13 +112,14 @@ fn cross_port(part: CachePart) -> (&'static str, CacheLayout) {
     }
 }
 
-fn encoder(checkpoint: &Checkpoint, stem: &str, decoder: &Stack) -> Result<Graph> {
+fn encoder(checkpoint: &Checkpoint, stem: &str, decoder: &Stack, repeats: RepeatedRows) -> Result<Graph> {
     let (sizes, mut signature) = (checkpoint.dimensions(), Signature::new("encoder_kv", checkpoint, 1));
     let mel = signature.take("mel", DType::F32, shape![1, sizes.mels, Dim::symbol("T")], Signal::Mel)?;
     signature.set_scope("encoder.stem.padding");
     let mel = whole_window(&mut signature, mel, FRAMES_PER_POSITION * sizes.encoder.positions)?;
     let audio = checkpoint.encode(&mut signature, mel)?;
-    let layers = checkpoint.cross_keys_and_values(&mut signature, audio)?;
+    let distinct = repeats.take(&mut signature, audio)?;
+    let layers = checkpoint.cross_keys_and_values(&mut signature, distinct.rows)?;
     for (index, part) in [CachePart::Key, CachePart::Value].into_iter().enumerate() {
         let (name, layout) = cross_port(part);
         let stored = layers.iter().map(|pair| layout.store(&mut signature, pair[index], decoder.heads));
@@ -153,18 +153,28 @@ fn whole_window(builder: &mut Builder, mel: Value, frames: usize) -> ir::Result<
     builder.apply(Op::Select, &[is_padding, silence, window])
 }
 
-fn decoder(checkpoint: &Checkpoint, stem: &str, sizes: &Stack, side_files: &SideFiles) -> Result<Graph> {
+fn decoder(
+    checkpoint: &Checkpoint,
+    stem: &str,
+    sizes: &Stack,
+    side_files: &SideFiles,
+    repeats: RepeatedRows,
+) -> Result<Graph> {
     let (count, mut signature) = (Dim::symbol("n_tokens"), Signature::new("decoder", checkpoint, 1));
     let tokens = signature.take("tokens", DType::I64, shape![1, &count], Signal::Tokens)?;
     let offset = signature.take("offset", DType::I64, shape![1], Signal::Positions)?;
     let steps = signature.apply(Op::Range { start: 0.into(), length: count, dtype: DType::I64 }, &[])?;
     let positions = signature.binary(Binary::Add, steps, offset)?;
-    let mut run = Decoding::new(tokens, positions, signature.audio("audio", DType::F32, Layout::Rows)?);
+    let rows = shape![1, repeats.length(), checkpoint.dimensions().width];
+    let rows = signature.take("audio", DType::F32, rows, Signal::Audio(Layout::Rows))?;
+    let distinct = repeats.taken(&mut signature, rows)?;
+    let mut run = Decoding::new(tokens, positions, rows);
+    run.audio_mask = distinct.mask(&mut signature)?;
     (run.cache_length, run.alignment_heads) = (Some(sizes.positions.into()), side_files.alignment_heads().into());
     let decoded = checkpoint.decode(&mut signature, &run)?;
     let logits = suppress(&mut signature, decoded.logits, &side_files.suppressed_text(checkpoint.vocabulary()?))?;
     signature.give("logits", logits, DType::F32, Signal::Logits)?;
-    let attentions = onnx::cross_attentions(&mut signature)?;
+    let attentions = alignment::cross_attentions(&mut signature, &distinct)?;
     let attentions = signature.concat(&attentions, 1)?;
     let every_head = Signal::Alignment((0..run.alignment_heads.len()).collect());
     signature.give("cross_attention_weights", attentions, DType::F32, every_head)?;

@@ -1,7 +1,7 @@
 //! ONNX for transformers.js: optimum's encoder and merged decoder, under the names that its `dtype` selects.
 
 use serde_json::{Map, json};
-use wgc_api::emit::Onnx;
+use wgc_api::ir::Dim;
 use wgc_api::program::{Program, Script, ScriptLanguage};
 use wgc_api::whisper::{Prompt, Task, stock_languages};
 use wgc_api::{
@@ -9,7 +9,8 @@ use wgc_api::{
     Window,
 };
 
-use crate::portable::{self, Portable, QUANTIZED_BYTES};
+use crate::onnx::{AudioRows, BATCH, ENCODER_PORTS};
+use crate::portable::{self, QUANTIZED_BYTES};
 use crate::{POOL_SILENCE, after_controls, onnx, window_seconds};
 
 const NAME: &str = "transformers.js";
@@ -42,8 +43,8 @@ impl Target for OnnxTransformersJs {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new(NAME);
-        (contract.window, contract.word_times) = (Window::WholeSeconds, true);
+        let mut contract = portable::contract(NAME);
+        (contract.window, contract.pools_short_window) = (Window::WholeSeconds, true);
         contract
     }
 
@@ -78,20 +79,18 @@ impl Target for OnnxTransformersJs {
         plan.files.share_folder(FOLDER);
 
         let stem = |half: &str| format!("{FOLDER}/{half}{}", dtype.1);
-        let emitter = |half: &str, graph: &Graph| match portable::is_too_large(graph, dtype.2) {
-            true => Onnx::new(&format!("{}.onnx_data", stem(half))),
-            false => Onnx::embedded(),
-        };
-        let encoder = onnx::encoder(checkpoint, &stem(ENCODER))?;
-        plan.add(Portable(emitter(ENCODER, &encoder), Vec::new()), [encoder.clone()]);
+        let emitter =
+            |half: &str, graph: &Graph| portable::emitter(graph, dtype.2, &format!("{}.onnx_data", stem(half)));
+        let encoder = Graph::encoder(checkpoint, &stem(ENCODER), ENCODER_PORTS, Dim::symbol(BATCH))?;
+        plan.add(emitter(ENCODER, &encoder), [encoder.clone()]);
         if !settings.encoder_only {
             let side_files = SideFiles::new(checkpoint)?;
             add_usage(checkpoint, &dtype, &mut plan)?;
             let heads = Some(side_files.alignment_heads());
-            let (first, later) = (onnx::decoder(checkpoint, false, heads)?, onnx::decoder(checkpoint, true, heads)?);
+            let [first, later] = onnx::decoders(checkpoint, &plan.recipe, AudioRows::Short, heads)?;
             add_side_files(&side_files, [(ENCODER, &encoder), (DECODER, &first)], &mut plan);
             let merged = emitter(DECODER, &first).only_merged(&stem(DECODER), onnx::SWITCH);
-            plan.add(Portable(merged, Vec::new()), [first, later]);
+            plan.add(merged, [first, later]);
         }
         Ok(plan)
     }

@@ -15,6 +15,8 @@ pub(crate) const ENGLISH_VOCABULARY: usize = 51_864;
 pub(crate) const LARGE_V3_VOCABULARY: usize = 51_866;
 /// It has names for 100 languages, and fails to load a file that would have more.
 const VOCABULARIES: RangeInclusive<usize> = ENGLISH_VOCABULARY..=LARGE_V3_VOCABULARY;
+/// Its flash attention pads the keys to a multiple of this.
+const KEY_BLOCK: usize = 256;
 const INSTALL: &str = "Install whisper.cpp, as with `brew install whisper-cpp`, or build it and add build/bin to PATH";
 
 /// The name of the ggml model without `.bin`. whisper.cpp derives the names of encoders from it.
@@ -48,6 +50,7 @@ pub(crate) fn command(checkpoint: &Checkpoint, settings: &Settings, stem: &str) 
     let mut arguments = vec!["-m".into(), Argument::Path(format!("{stem}.bin"))];
     arguments
         .extend(settings.audio_ctx.iter().flat_map(|positions| ["-ac".into(), Argument::Word(positions.to_string())]));
+    arguments.extend(is_padded_much(checkpoint).then(|| "-nfa".into()));
     // Its default is English.
     if checkpoint.dimensions().vocabulary != ENGLISH_VOCABULARY {
         arguments.extend(["-l", stock_code(checkpoint).unwrap_or("auto")].map(Argument::from));
@@ -58,6 +61,12 @@ pub(crate) fn command(checkpoint: &Checkpoint, settings: &Settings, stem: &str) 
     command.load_time = Some(LoadTime::Until("system_info:"));
     command.failures = &["inference execution routine: exception", "error: unknown language", "error: failed to read"];
     command
+}
+
+/// Whether its flash attention would add more keys of zeros than it does to the whole window. It does not mask them.
+fn is_padded_much(checkpoint: &Checkpoint) -> bool {
+    let zeros = |positions: usize| positions.next_multiple_of(KEY_BLOCK) - positions;
+    zeros(checkpoint.encoded_positions()) > zeros(FULL_WINDOW)
 }
 
 /// Says which of whisper.cpp's codes stands for a language that a fine-tune added.
@@ -88,15 +97,22 @@ pub(crate) fn add_usage(
     plan.companion = Some(Companion { target: Arc::new(GgmlWhisperCpp), file: format!("{stem}.bin") });
 }
 
-/// The warning that speech is lost, if the window is short.
-pub(crate) fn lost_speech(checkpoint: &Checkpoint) -> Option<String> {
-    let seconds = window_seconds(checkpoint);
-    (checkpoint.dimensions().encoder.positions < FULL_WINDOW).then(|| {
+/// How much speech fits a short window, and what would be a better one.
+pub(crate) fn window_warnings(checkpoint: &Checkpoint, settings: &Settings) -> impl Iterator<Item = String> {
+    let (seconds, positions) = (window_seconds(checkpoint), checkpoint.encoded_positions());
+    let lost_speech = (positions < FULL_WINDOW).then(|| {
         format!(
-            "this model takes {seconds} s at a time, but whisper.cpp can move on by 30 s, and skips the speech \
-             in between. Give it recordings of at most {seconds} s"
+            "{seconds} s of speech fit this window, and whisper.cpp skips the rest of each 30 s. \
+             Give it recordings of at most {seconds} s"
         )
-    })
+    });
+    let padding = (settings.audio_ctx.is_some() && is_padded_much(checkpoint)).then(|| {
+        format!(
+            "whisper.cpp's flash attention is wrong for a window of {positions}, so it needs -nfa. \
+             It is right if --audio-ctx is a multiple of {KEY_BLOCK}"
+        )
+    });
+    lost_speech.into_iter().chain(padding)
 }
 
 /// What goes wrong when a short encoder stands beside a ggml file.
@@ -107,5 +123,5 @@ fn encoder_warnings(checkpoint: &Checkpoint, settings: &Settings) -> impl Iterat
              gets -ac {positions} and a language. -l auto runs before -ac applies"
         )
     });
-    lost_speech(checkpoint).into_iter().chain(mismatch)
+    window_warnings(checkpoint, settings).chain(mismatch)
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use wgc_api::ir::{Cache, DType, Layout, Mask, shape};
-use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate};
+use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, RepeatedRows};
 use wgc_api::program::{Argument, Command, LoadTime, Program};
 use wgc_api::whisper::{self, Decoding, FRAMES_PER_POSITION, Prompt, Task, stock_languages};
 use wgc_api::{Checkpoint, Contract, Error, Graph, Plan, Result, Settings, Signal, Signature, Target, TargetOption};
 
-use crate::{POOL_SILENCE, after_controls, coreml, text_positions};
+use crate::{POOL_SILENCE, after_controls, attend_to_distinct_rows, coreml, text_positions};
 
 const NAME: &str = "WhisperKit";
 const MEL: &str = "melspectrogram_features";
@@ -33,7 +33,7 @@ impl Target for CoreMlWhisperKit {
 
     fn contract(&self) -> Contract {
         let mut contract = coreml::contract(NAME);
-        contract.word_times = true;
+        (contract.word_times, contract.pools_short_window) = (true, true);
         contract
     }
 
@@ -63,7 +63,7 @@ impl Target for CoreMlWhisperKit {
         plan.add(coreml::emitter(settings), [Graph::encoder_with(checkpoint, "AudioEncoder", ports, DType::F16, 1)?]);
         if !settings.encoder_only {
             let alignment_heads = plan.add_side_files(checkpoint)?;
-            plan.add(coreml::emitter(settings), [decoder(checkpoint, alignment_heads)?]);
+            plan.add(coreml::emitter(settings), [decoder(checkpoint, alignment_heads, plan.recipe.repeated_rows())?]);
             (plan.usage, plan.program) = (swift(checkpoint), command(checkpoint.prompt()).map(Program::Command));
         }
         Ok(plan)
@@ -149,7 +149,7 @@ fn spectrogram(checkpoint: &Checkpoint) -> Result<Graph> {
     signature.finish("MelSpectrogram")
 }
 
-fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>) -> Result<Graph> {
+fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>, repeats: RepeatedRows) -> Result<Graph> {
     let mut signature = Signature::new("decoder", checkpoint, 1);
     let token = signature.take("input_ids", DType::I32, shape![1], Signal::Tokens)?;
     let tokens = signature.reshape(token, shape![1, 1])?;
@@ -159,10 +159,12 @@ fn decoder(checkpoint: &Checkpoint, alignment_heads: Vec<(usize, usize)>) -> Res
     run.mask = Some(signature.take("decoder_key_padding_mask", DType::F16, shape![1, SLOTS], padding)?);
     run.cache_length = Some(SLOTS.into());
     run.alignment_heads = alignment_heads;
+    let distinct = attend_to_distinct_rows(&mut signature, &mut run, repeats)?;
 
     let decoded = checkpoint.decode(&mut signature, &run)?;
     signature.give("logits", decoded.logits, DType::F16, Signal::Logits)?;
     if let Some(alignment) = decoded.alignment {
+        let alignment = distinct.expand(&mut signature, alignment)?;
         let row = signature.reshape(alignment, shape![1, checkpoint.encoded_positions()])?;
         signature.give("alignment_heads_weights", row, DType::F16, Signal::Alignment(vec![0]))?;
     }

@@ -1,15 +1,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Index;
+use std::ops::{Index, Range};
 use std::sync::{Arc, LazyLock};
 
-use wgc_ir::Constant;
+use wgc_ir::{Constant, Leaf, LeafError};
 
 use crate::vocabulary::Vocabulary;
 use crate::{Dimensions, Error, Half, HeadCounts, Part, Prompt, Provenance, Task, WeightId, mel};
 
 const UNTIED_OUTPUT: WeightId = Half::Decoder.weight(Part::Logits);
 const POSITIONS: WeightId = Half::Encoder.weight(Part::Positions);
+
+/// How many of the last positions end a short window. `docs/speed.md` has the reason.
+const LAST_POSITIONS: usize = 64;
 
 /// A vocabulary that is loaded at its first use, or the reason why it could not be.
 type LazyVocabulary = LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>;
@@ -26,6 +29,8 @@ pub struct Checkpoint {
     vocabulary: Arc<LazyVocabulary>,
     provenance: Provenance,
     prompt: Prompt,
+    /// How many positions at the end of its window must hold no speech.
+    reserved_positions: usize,
 }
 
 impl Checkpoint {
@@ -56,6 +61,7 @@ impl Checkpoint {
                     vocabulary,
                     provenance,
                     prompt,
+                    reserved_positions: 0,
                 })
             }
         }
@@ -162,11 +168,19 @@ impl Checkpoint {
         Ok(replaced)
     }
 
-    /// The same model with a window of only the first `positions` encoder positions, if it has that many.
+    /// The same model with a window of only `positions` encoder positions, if it has that many.
+    ///
+    /// Whisper loops unless it sees the end of its window. So the short one ends with the last rows of the position
+    /// table, and [speech must end](Self::speech_positions) before them.
     pub fn with_audio_positions(&self, positions: usize) -> Option<Self> {
         let mut shortened = self.clone();
         let (_, table) = shortened.weights.get_mut(&POSITIONS.to_string())?;
-        *table = table.rows(0..positions).ok()?;
+        let (first, skipped) = (table.rows(0..positions).ok()?, table.row_count() - positions);
+        if skipped > 0 {
+            shortened.reserved_positions = LAST_POSITIONS.min(positions / 4);
+            let kept = positions - shortened.reserved_positions;
+            *table = first.with_values(WithoutRows { table: table.clone(), gap: kept..kept + skipped });
+        }
         shortened.dimensions.encoder.positions = positions;
         Some(shortened)
     }
@@ -183,9 +197,33 @@ impl Checkpoint {
         self.with_audio_positions(other.encoded_positions())?.with_padded_window(other.dimensions.encoder.positions)
     }
 
+    /// How many positions of the window can hold speech.
+    pub fn speech_positions(&self) -> usize {
+        self.dimensions.encoder.positions - self.reserved_positions
+    }
+
+    /// The same in samples.
+    pub fn speech_samples(&self) -> usize {
+        self.speech_positions() * mel::FRAMES_PER_POSITION * mel::HOP
+    }
+
     /// The length of the encoder's output. It is the window's, unless the encoder pads a short one to pool the silence.
     pub fn encoded_positions(&self) -> usize {
         self[POSITIONS].row_count()
+    }
+}
+
+struct WithoutRows {
+    table: Constant,
+    gap: Range<usize>,
+}
+
+impl Leaf for WithoutRows {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [f32]) -> Result<(), LeafError> {
+        let sources = rows.map(|row| if row < self.gap.start { row } else { row + self.gap.len() });
+        Ok(sources
+            .zip(out.chunks_mut(self.table.row_len()))
+            .try_for_each(|(row, out)| self.table.read_rows(row..row + 1, out))?)
     }
 }
 

@@ -24,6 +24,11 @@ pub struct Decoding {
     pub cache_length: Option<Dim>,
     /// An additive mask for self-attention, in place of the causal one.
     pub mask: Option<Value>,
+    /// An additive mask for cross-attention, `[1, S]`.
+    pub audio_mask: Option<Value>,
+    /// For a consumer that fixes the length of cross-attention's caches: the indices that pad the audio's rows to that
+    /// length, and those that take them back from its start.
+    pub audio_padding: Option<[Value; 2]>,
     /// The `(layer, head)` pairs whose cross-attention is averaged into [`Decoded::alignment`].
     pub alignment_heads: Vec<(usize, usize)>,
 }
@@ -31,7 +36,8 @@ pub struct Decoding {
 impl Decoding {
     /// A causal run with no cache.
     pub fn new(tokens: Value, positions: Value, audio: Value) -> Self {
-        Self { tokens, positions, audio, cache_length: None, mask: None, alignment_heads: Vec::new() }
+        let (cache_length, mask, audio_mask, audio_padding, alignment_heads) = Default::default();
+        Self { tokens, positions, audio, cache_length, mask, audio_mask, audio_padding, alignment_heads }
     }
 }
 
@@ -153,10 +159,15 @@ impl HalfBuilder<'_> {
         let query = self.linear(layer, Part::Query(CrossAttention), normed)?;
         let memory = self.keys_and_values(layer, CrossAttention, run.audio)?;
         self.enter(&format!("{layer}.encoder_attn"));
-        let [key, value] = if run.cache_length.is_some() { self.cache(layer, memory, None)? } else { memory };
-        let mut how = self.attention(Mask::None);
+        let memory = match (&run.cache_length, run.audio_padding) {
+            (Some(_), Some(padding)) => self.padded_cache(layer, memory, padding)?,
+            (Some(_), None) => self.cache(layer, memory, None)?,
+            (None, _) => memory,
+        };
+        let mut how = self.attention(run.audio_mask.map_or(Mask::None, |_| Mask::Additive));
         how.probabilities = run.alignment_heads.iter().filter(|pair| pair.0 == layer).map(|pair| pair.1).collect();
-        let results = self.builder.apply_all(Op::Attention(how), &[query, key, value])?;
+        let operands: Vec<_> = [query].into_iter().chain(memory).chain(run.audio_mask).collect();
+        let results = self.builder.apply_all(Op::Attention(how), &operands)?;
         alignments.extend(&results[1..]);
         self.add_projection(layer, Part::AttentionOutput(CrossAttention), results[0], x)
     }
@@ -192,6 +203,28 @@ impl HalfBuilder<'_> {
             self.builder.apply(Op::Cache(Cache::new(layer, part, self.stack.heads, length.cloned())), &operands)
         };
         Ok([keep(CachePart::Key, key)?, keep(CachePart::Value, value)?])
+    }
+
+    /// Rows are taken head by head, which is how caches are stored, so that no step transposes a whole one.
+    fn padded_cache(
+        &mut self,
+        layer: usize,
+        [key, value]: [Value; 2],
+        [padded, kept]: [Value; 2],
+    ) -> Result<[Value; 2]> {
+        let mut pad = |rows| self.builder.apply(Op::Take { axis: 1 }, &[rows, padded]);
+        let memory = [pad(key)?, pad(value)?];
+        let [key, value] = self.cache(layer, memory, None)?;
+        self.enter(&format!("{layer}.encoder_attn.prefix"));
+        self.builder.set_role(Role::Prefix);
+        let mut cut = |rows| {
+            let heads = self.builder.split_heads(rows, self.stack.heads)?;
+            let heads = self.builder.apply(Op::Take { axis: 2 }, &[heads, kept])?;
+            self.builder.merge_heads(heads)
+        };
+        let memory = [cut(key)?, cut(value)?];
+        self.enter(&format!("{layer}.encoder_attn"));
+        Ok(memory)
     }
 
     fn add_projection(&mut self, layer: usize, part: Part, x: Value, residual: Value) -> Result<Value> {

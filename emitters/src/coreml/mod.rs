@@ -47,6 +47,8 @@ impl Emitter for CoreMl {
                 Op::Dequantize(Encoding::Affine | Encoding::Palette) | Op::Einsum | Op::LayerNorm { .. } | Op::Gelu,
                 _,
             ) => true,
+            (Op::AveragePairs { axis: 3 }, _) => module.type_of(node.result()).rank() == 4,
+            (Op::RepeatTwice { .. }, _) => true,
             (op, _) => is_basic(op),
         }
     }

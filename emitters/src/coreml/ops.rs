@@ -26,6 +26,19 @@ impl ProgramWriter<'_> {
                 &[],
                 vec![("values", Values(node.operands.clone())), ("axis", Int(axis)), ("interleave", Bool(false))],
             ),
+            Op::RepeatTwice { axis } => (
+                "concat",
+                &[],
+                vec![("values", Values(node.operands.repeat(2))), ("axis", Int(axis)), ("interleave", Bool(true))],
+            ),
+            // A convolution of each channel alone needs no reshape, and the Neural Engine is known to run it.
+            Op::AveragePairs { .. } => {
+                let channels = result.shape[1].offset();
+                let halves = Constant::literal(result.dtype, &[channels, 1, 1, 2], vec![0.5; 2 * channels])?;
+                let mut arguments = convolution(result.rank(), 2, 0, channels);
+                arguments.push(("weight", Tensor(halves)));
+                ("conv", &["x"], arguments)
+            }
             Op::ReflectPad { before, after } => {
                 let pad = [vec![0; 2 * result.rank() - 2], vec![before, after]].concat();
                 ("pad", &["x"], vec![("pad", Ints(pad)), ("mode", Text("reflect")), ("constant_val", float(0.0))])
@@ -62,15 +75,7 @@ impl ProgramWriter<'_> {
             }
             Op::Linear => ("linear", &["x", "weight", "bias"], vec![]),
             Op::Conv { stride, padding } => {
-                let still_axes = result.rank() - 3;
-                let arguments = vec![
-                    ("strides", Ints([vec![1; still_axes], vec![stride]].concat())),
-                    ("dilations", Ints(vec![1; still_axes + 1])),
-                    ("pad_type", Text(if padding == 0 { "valid" } else { "custom" })),
-                    ("pad", Ints([vec![0; 2 * still_axes], vec![padding; 2]].concat())),
-                    ("groups", Int(1)),
-                ];
-                ("conv", &["x", "weight", "bias"], arguments)
+                ("conv", &["x", "weight", "bias"], convolution(result.rank(), stride, padding, 1))
             }
             Op::LayerNorm { axis, epsilon } => {
                 ("layer_norm", &["x", "gamma", "beta"], vec![("axes", Ints(vec![axis])), ("epsilon", float(epsilon))])
@@ -104,4 +109,16 @@ impl ProgramWriter<'_> {
         }
         self.operation(kind, Vec::new(), attributes, &node.results)
     }
+}
+
+/// The parameters of a convolution along the last axis.
+fn convolution(rank: usize, stride: usize, padding: usize, groups: usize) -> Vec<(&'static str, Argument)> {
+    let still_axes = rank - 3;
+    vec![
+        ("strides", Ints([vec![1; still_axes], vec![stride]].concat())),
+        ("dilations", Ints(vec![1; still_axes + 1])),
+        ("pad_type", Text(if padding == 0 { "valid" } else { "custom" })),
+        ("pad", Ints([vec![0; 2 * still_axes], vec![padding; 2]].concat())),
+        ("groups", Int(groups)),
+    ]
 }

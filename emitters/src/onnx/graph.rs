@@ -116,11 +116,11 @@ impl<'a> GraphWriter<'a> {
         Ok(self.graph.initializer.push_mut(tensor).name.clone())
     }
 
-    /// Signed codes, as unsigned bytes in this shape.
-    pub(super) fn unsigned_initializer(&mut self, codes: &Constant, shape: &[usize]) -> String {
+    /// Codes, as unsigned bytes in this shape.
+    pub(super) fn unsigned_initializer(&mut self, codes: &Constant, shape: &[usize]) -> Result<String> {
         let mut tensor = self.tensor(data_type::UINT8, shape);
-        self.weights.place(&mut tensor, codes, Form::Unsigned);
-        self.graph.initializer.push_mut(tensor).name.clone()
+        self.weights.place(&mut tensor, codes, if codes.dtype() == DType::U8 { Form::Plain } else { Form::Unsigned });
+        Ok(self.graph.initializer.push_mut(tensor).name.clone())
     }
 
     fn tensor(&mut self, data_type: i32, shape: &[usize]) -> onnx::Tensor {

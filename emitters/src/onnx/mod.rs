@@ -12,6 +12,7 @@ use wgc_ir::{Encoding, Module, Node, Op, Result};
 
 use crate::{Emitter, Files, Unit, cannot_express, is_basic};
 use graph::GraphWriter;
+use quantized::Coded;
 use weights::Weights;
 
 const IR_VERSION: i64 = 8;
@@ -23,6 +24,8 @@ const MICROSOFT: &str = "com.microsoft";
 pub struct Onnx {
     weights_file: Option<String>,
     merged: Option<Merged>,
+    is_for_onnx_runtime: bool,
+    metadata: Vec<(String, String)>,
 }
 
 /// A model that holds two modules.
@@ -36,12 +39,22 @@ struct Merged {
 impl Onnx {
     /// An emitter whose modules share their external weights, in a file of this name beside them.
     pub fn new(weights_file: &str) -> Self {
-        Self { weights_file: Some(weights_file.into()), merged: None }
+        Self { weights_file: Some(weights_file.into()), ..Self::embedded() }
     }
 
     /// An emitter that puts the weights inside each model's file, which cannot be larger than 2 GB.
     pub fn embedded() -> Self {
-        Self { weights_file: None, merged: None }
+        Self { weights_file: None, merged: None, is_for_onnx_runtime: false, metadata: Vec::new() }
+    }
+
+    /// Adds these entries to each model's metadata.
+    pub fn with_metadata(self, metadata: Vec<(String, String)>) -> Self {
+        Self { metadata, ..self }
+    }
+
+    /// Leaves `DequantizeLinear` out, which ONNX Runtime would run at each call. It computes the expansion once, as it loads.
+    pub fn for_onnx_runtime(self) -> Self {
+        Self { is_for_onnx_runtime: true, ..self }
     }
 
     /// Given two modules, also writes `STEM.onnx`: it runs the first if its input `switch` is false, and else the second.
@@ -61,7 +74,8 @@ impl Emitter for Onnx {
     fn takes(&self, module: &Module, node: &Node) -> bool {
         match node.op {
             Op::LayerNorm { axis, .. } => axis + 1 == module.type_of(node.result()).rank(),
-            Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
+            Op::Dequantize(Encoding::Affine) => !self.is_for_onnx_runtime || Coded::of(module, node.result()).is_some(),
+            Op::Dequantize(Encoding::Grouped) => true,
             Op::Range { .. } | Op::Nonzero { .. } | Op::Scatter { .. } | Op::Take { .. } => true,
             Op::Select | Op::Linear | Op::Round { .. } => true,
             ref op => is_basic(op),
@@ -82,7 +96,7 @@ impl Emitter for Onnx {
             models.push((stem, both));
         }
         for (stem, graph) in models {
-            let model = model(graph, metadata);
+            let model = model(graph, &[metadata, &self.metadata].concat());
             let contents =
                 if self.weights_file.is_some() { model.encode_to_vec().into() } else { weights.embed(model)? };
             files.add(&format!("{stem}.onnx"), contents);

@@ -1,22 +1,23 @@
 //! How each op is spelled in ONNX. Quantized weights have a file of their own.
 
-use wgc_ir::{Binary, Call, Constant, DType, Dim, Encoding, Node, Op, Reduction, Result, Unary, Value};
+use wgc_ir::{Binary, Call, Constant, DType, Dim, Node, Op, Reduction, Result, Role, Unary, Value};
 
 use super::graph::{GraphWriter, element_type, float, int, ints, text};
+use super::quantized::Coded;
 use crate::{cannot_express, reshape};
 
 impl GraphWriter<'_> {
     /// Writes a node and returns the names of its results, or none if its readers will write it.
     pub(super) fn translate(&mut self, node: &Node) -> Result<Vec<String>> {
         match (&node.op, node.call()) {
-            (Op::Constant(_) | Op::Dequantize(Encoding::Grouped), _) => return Ok(Vec::new()),
-            (Op::Cast(_), _) if self.signed(node.result()).is_some() => return Ok(Vec::new()),
+            (Op::Constant(_), _) => return Ok(Vec::new()),
+            _ if Coded::of(self.module, node.result()).is_some() => return Ok(Vec::new()),
             (Op::Round { .. }, Call::Unary { x }) => return Ok(vec![self.name_of(x)?]),
-            (_, Call::Linear { x, weight, bias }) if let Some(signed) = self.signed(weight) => {
-                return Ok(vec![self.signed_linear(x, &signed, bias)?]);
+            (_, Call::Linear { x, weight, bias }) if let Some(coded) = Coded::of(self.module, weight) => {
+                return Ok(vec![self.coded_linear(x, &coded, bias)?]);
             }
-            (_, Call::Gather { table, indices }) if let Some(signed) = self.signed(table) => {
-                return Ok(vec![self.signed_rows(table, &signed, indices)?]);
+            (_, Call::Gather { table, indices }) if let Some(coded) = Coded::of(self.module, table) => {
+                return Ok(vec![self.coded_rows(table, &coded, indices)?]);
             }
             (_, Call::Linear { x, weight, bias }) => return Ok(vec![self.linear(node, x, weight, bias)?]),
             (_, Call::Dequantize { codes, floats, zero_points: Some(zero_points) }) => {
@@ -49,6 +50,12 @@ impl GraphWriter<'_> {
                 ("Pad", vec![text("mode", "reflect")])
             }
             Op::Gather => ("Gather", vec![]),
+            // ONNX Runtime copies a slice several times as fast as it gathers the same rows.
+            Op::Take { axis } if node.role == Some(Role::Prefix) => {
+                let bounds = [self.integers(&[1], [0])?, self.node("Shape", &inputs.split_off(1), [])];
+                inputs.extend(bounds.into_iter().chain([self.integers(&[1], [axis as i64])?]));
+                ("Slice", vec![])
+            }
             Op::Take { axis } => ("Gather", vec![int("axis", axis)]),
             Op::Nonzero { .. } => {
                 inputs = vec![self.node("NonZero", &inputs, []), self.integers(&[1], [-1])?];

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use wgc_ir::{Call, Constant, DType, Derivation, Encoding, Node, Op, Result, Value};
+use wgc_ir::{Call, Constant, DType, Derivation, Encoding, Module, Node, Op, Result, Uses, Value};
 
 use super::graph::{GraphWriter, int, ints};
 use super::weights::MIDDLE;
@@ -12,10 +12,47 @@ use crate::cannot_express;
 /// The `accuracy_level` at which `MatMulNBits` rounds each block of its input to 8 bits.
 const INTEGER_ARITHMETIC: usize = 4;
 
-/// A weight of [`Encoding::Grouped`]. It is never decoded whole: each reader takes the codes.
-pub(super) struct Signed {
+/// A quantized weight that is never decoded whole: each reader takes the codes.
+pub(super) struct Coded {
     codes: Constant,
+    /// As `[rows, groups]`.
     scales: Constant,
+    /// One for each row, if the codes are unsigned.
+    zero_points: Option<Constant>,
+}
+
+impl Coded {
+    /// Signed codes always are. Unsigned ones are if only lookups and layers with an input rounded in blocks read them.
+    pub(super) fn of(module: &Module, weight: Value) -> Option<Self> {
+        let node = module.producer(weight)?;
+        if let (&Op::Cast(dtype), Call::Unary { x }) = (&node.op, node.call()) {
+            return Self::of(module, x).map(|coded| Self { scales: coded.scales.cast(dtype), ..coded });
+        }
+        let Call::Dequantize { codes, floats, zero_points } = node.call() else { return None };
+        let stored = |part| module.as_constant(part).cloned();
+        let (codes, scales) = (stored(codes)?, stored(floats)?);
+        match node.op {
+            Op::Dequantize(Encoding::Grouped) => Some(Self { codes, scales, zero_points: None }),
+            Op::Dequantize(Encoding::Affine) if takes_codes(module, &module.uses(), weight) => Some(Self {
+                scales: scales.reshape(&[codes.row_count(), 1]).ok()?,
+                codes,
+                zero_points: stored(zero_points?),
+            }),
+            _ => None,
+        }
+    }
+}
+
+/// Whether each reader of a weight can take its unsigned codes.
+fn takes_codes(module: &Module, uses: &Uses, weight: Value) -> bool {
+    let can_take = |reader: &&Node| match (&reader.op, reader.call()) {
+        (Op::Cast(_), _) => takes_codes(module, uses, reader.result()),
+        (_, Call::Linear { x, .. }) => {
+            module.producer(x).is_some_and(|node| matches!(node.op, Op::Round { block: Some(_) }))
+        }
+        (op, _) => *op == Op::Gather,
+    };
+    !uses.is_exposed(weight) && uses.readers(weight).iter().all(can_take)
 }
 
 /// A column, with each row's number repeated across the row.
@@ -36,23 +73,13 @@ impl Derivation for Repeated {
 }
 
 impl GraphWriter<'_> {
-    pub(super) fn signed(&self, weight: Value) -> Option<Signed> {
-        let node = self.module.producer(weight)?;
-        if let (&Op::Cast(dtype), Call::Unary { x }) = (&node.op, node.call()) {
-            return self.signed(x).map(|Signed { codes, scales }| Signed { codes, scales: scales.cast(dtype) });
-        }
-        let node = Some(node).filter(|node| node.op == Op::Dequantize(Encoding::Grouped))?;
-        let Call::Dequantize { codes, floats, .. } = node.call() else { return None };
-        let stored = |part| self.module.as_constant(part).cloned();
-        Some(Signed { codes: stored(codes)?, scales: stored(floats)? })
-    }
-
-    pub(super) fn signed_linear(&mut self, x: Value, weight: &Signed, bias: Option<Value>) -> Result<String> {
+    pub(super) fn coded_linear(&mut self, x: Value, weight: &Coded, bias: Option<Value>) -> Result<String> {
         let product = match self.module.producer(x) {
             _ if weight.codes.dtype() == DType::I4 => {
-                let Signed { codes, scales } = weight;
-                let inputs = [self.name_of(x)?, self.initializer(&scales.reshape(&[scales.element_count()])?)?];
-                self.block_product(inputs, codes, codes.row_len() / scales.row_len(), None)
+                let Coded { codes, scales, .. } = weight;
+                let (rows, parameters) =
+                    (self.name_of(x)?, [self.initializer(&scales.reshape(&[scales.element_count()])?)?]);
+                self.block_product(rows, codes, &parameters, codes.row_len() / scales.row_len(), None)?
             }
             Some(&Node { op: Op::Round { block }, .. }) if weight.scales.row_len() == 1 => match block {
                 Some(block) => self.rounded_block_product(x, weight, block)?,
@@ -63,32 +90,39 @@ impl GraphWriter<'_> {
         Ok(self.names_of(bias.as_slice())?.into_iter().fold(product, |sum, bias| self.node("Add", &[sum, bias], [])))
     }
 
+    /// `parameters` are each block's scale and perhaps its zero point.
     fn block_product(
         &mut self,
-        [x, scales]: [String; 2],
+        x: String,
         codes: &Constant,
+        parameters: &[String],
         block: usize,
         accuracy: Option<usize>,
-    ) -> String {
+    ) -> Result<String> {
         let (outputs, width, bits) = (codes.row_count(), codes.row_len(), codes.dtype().bits());
-        let inputs = [x, self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8]), scales];
+        let stored = self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8])?;
         let mut sizes = vec![int("K", width), int("N", outputs), int("bits", bits), int("block_size", block)];
         sizes.extend(accuracy.map(|level| int("accuracy_level", level)));
-        self.microsoft("MatMulNBits", &inputs, sizes)
+        Ok(self.microsoft("MatMulNBits", &[&[x, stored], parameters].concat(), sizes))
     }
 
     /// The op wants a scale for each block of the weight too. It runs in f32: in f16, x86 gives zeros for 8 bits.
-    fn rounded_block_product(&mut self, x: Value, weight: &Signed, block: usize) -> Result<String> {
-        let (Signed { codes, scales }, blocks) = (weight, weight.codes.row_len() / block);
-        let repeated = scales.derive(DType::F32, &[codes.row_count(), blocks], Repeated(scales.clone()));
-        let (rows, repeated) = (self.name_of(x)?, self.initializer(&repeated.reshape(&[repeated.element_count()])?)?);
+    fn rounded_block_product(&mut self, x: Value, weight: &Coded, block: usize) -> Result<String> {
+        let Coded { codes, scales, zero_points } = weight;
+        let (shape, rows) = ([codes.row_count(), codes.row_len() / block], self.name_of(x)?);
+        let for_each_block = |(column, dtype): (&Constant, DType)| {
+            let repeated = column.derive(dtype, &shape, Repeated(column.clone()));
+            self.initializer(&repeated.reshape(&[repeated.element_count()])?)
+        };
+        let columns = [(scales, DType::F32)].into_iter().chain(zero_points.iter().map(|column| (column, DType::U8)));
+        let parameters = columns.map(for_each_block).collect::<Result<Vec<_>>>()?;
         let rows = self.cast(rows, scales.dtype(), DType::F32)?;
-        let product = self.block_product([rows, repeated], codes, block, Some(INTEGER_ARITHMETIC));
+        let product = self.block_product(rows, codes, &parameters, block, Some(INTEGER_ARITHMETIC))?;
         self.cast(product, DType::F32, scales.dtype())
     }
 
     /// The fast kernels take unsigned rows and signed weights.
-    fn rounded_row_product(&mut self, x: Value, Signed { codes, scales }: &Signed) -> Result<String> {
+    fn rounded_row_product(&mut self, x: Value, Coded { codes, scales, .. }: &Coded) -> Result<String> {
         let [levels, steps] = self.round_rows(x)?;
         let stored = self.initializer(codes)?;
         let inputs = [
@@ -97,6 +131,8 @@ impl GraphWriter<'_> {
             self.initializer(&Constant::scalar(1.0, DType::F32))?,
             self.initializer(&scales.reshape(&[codes.row_count()])?.cast(DType::F32))?,
             self.initializer(&Constant::scalar(MIDDLE, DType::U8))?,
+            // Optional, but without it a session with `x64quantprecision` aborts.
+            self.initializer(&Constant::scalar(0.0, DType::I8))?,
         ];
         let product = self.microsoft("MatMulIntegerToFloat", &inputs, []);
         let product = self.node("Mul", &[product, steps], []);
@@ -126,13 +162,13 @@ impl GraphWriter<'_> {
     }
 
     /// Decodes only the rows that are looked up, from the same bytes as any product with the table reads.
-    pub(super) fn signed_rows(
+    pub(super) fn coded_rows(
         &mut self,
         table: Value,
-        Signed { codes, scales }: &Signed,
+        Coded { codes, scales, zero_points }: &Coded,
         indices: Value,
     ) -> Result<String> {
-        if codes.dtype() != DType::I8 || scales.row_len() != 1 {
+        if codes.dtype().bits() != 8 || scales.row_len() != 1 {
             return Err(cannot_express("ONNX", "a table in groups"));
         }
         let rounds_whole_rows = |node: &Node| {
@@ -141,13 +177,21 @@ impl GraphWriter<'_> {
         };
         let is_signed = self.module.nodes().iter().any(rounds_whole_rows);
         let (indices, dtype) = (self.name_of(indices)?, scales.dtype());
-        let stored = if is_signed { self.initializer(codes)? } else { self.unsigned_initializer(codes, codes.shape()) };
+        let stored =
+            if is_signed { self.initializer(codes)? } else { self.unsigned_initializer(codes, codes.shape())? };
         let [rows, scales] =
             [stored, self.initializer(scales)?].map(|table| self.node("Gather", &[table, indices.clone()], []));
         let mut levels = self.cast(rows, DType::U8, dtype)?;
         if !is_signed {
-            let inputs = [levels, self.initializer(&Constant::scalar(MIDDLE, dtype))?];
-            levels = self.node("Sub", &inputs, []);
+            let zeros = match zero_points {
+                Some(column) => {
+                    let inputs = [self.initializer(&column.reshape(&[codes.row_count(), 1])?)?, indices];
+                    let rows = self.node("Gather", &inputs, []);
+                    self.cast(rows, DType::U8, dtype)?
+                }
+                None => self.initializer(&Constant::scalar(MIDDLE, dtype))?,
+            };
+            levels = self.node("Sub", &[levels, zeros], []);
         }
         Ok(self.node("Mul", &[levels, scales], []))
     }

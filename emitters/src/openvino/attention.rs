@@ -3,7 +3,7 @@
 //! The CPU plug-in fuses these chains into an in-place cache, and the NPU's rewrites them by pattern, so their exact
 //! form matters: each comment below names a rule that one of them has.
 
-use wgc_ir::{Attention, Cache, DType, Dim, Mask, Result, Value, shape};
+use wgc_ir::{Attention, Cache, DType, Dim, Mask, Result, TensorType, Value, shape};
 
 use super::net::{Attributes, Out, PortType};
 use super::translator::Translator;
@@ -58,7 +58,7 @@ impl Translator<'_> {
         how: &Attention,
         [rows, key, value]: [Value; 3],
         mask: Option<Value>,
-    ) -> Result<Out> {
+    ) -> Result<Vec<Out>> {
         let (dtype, keys) = (self.module.type_of(rows).dtype, &self.module.type_of(key).shape[1]);
         let mut query = self.split_heads(rows, how.heads)?;
         // Left to the op, the scale makes the CPU plug-in copy all the keys for every token.
@@ -73,10 +73,38 @@ impl Translator<'_> {
             // Word timing reads the scores where the mask is added, so there is always one.
             (_, None) => self.scalar(0.0, dtype),
         };
+        if !how.probabilities.is_empty() {
+            return self.attend_in_steps(how, rows, keys, [query, key, value, mask]);
+        }
         let inputs = [query, key, value, mask, self.scalar(1.0, dtype)];
         let attended =
             self.net.add("ScaledDotProductAttention", &[("causal", &false)], &inputs, self.net.type_of(query));
-        self.merge_heads(attended, rows)
+        Ok(vec![self.merge_heads(attended, rows)?])
+    }
+
+    /// The fused op gives no probabilities. Unlike the IR's own expansion, this reads a cache as it is stored.
+    fn attend_in_steps(
+        &mut self,
+        how: &Attention,
+        rows: Value,
+        keys: &Dim,
+        [query, key, value, mask]: [Out; 4],
+    ) -> Result<Vec<Out>> {
+        let TensorType { dtype, shape, .. } = self.module.type_of(rows);
+        let (all, one) = (shape![&shape[0], how.heads, &shape[1], keys], shape![&shape[0], &shape[1], keys]);
+        let (all, one) = (PortType::new(*dtype, &all), PortType::new(*dtype, &one));
+        let scores =
+            self.net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &[query, key], all.clone());
+        let scores = self.net.elementwise("Add", &[scores, mask], all.clone());
+        let probabilities = self.net.add("SoftMax", &[("axis", &3)], &[scores], all);
+        let plain: Attributes = &[("transpose_a", &false), ("transpose_b", &false)];
+        let attended = self.net.add("MatMul", plain, &[probabilities, value], self.net.type_of(query));
+        let mut results = vec![self.merge_heads(attended, rows)?];
+        for &head in &how.probabilities {
+            let inputs = [probabilities, self.net.index(head), self.net.index(1)];
+            results.push(self.net.add("Gather", &[("batch_dims", &0)], &inputs, one.clone()));
+        }
+        Ok(results)
     }
 
     /// In bf16, the CPU plug-in misreads a constant mask that is one row. A row for each head is read rightly.

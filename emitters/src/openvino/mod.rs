@@ -35,7 +35,7 @@ impl OpenVino {
 impl Emitter for OpenVino {
     fn takes(&self, module: &Module, node: &Node) -> bool {
         match &node.op {
-            Op::Attention(how) => self.keeps_attention && how.probabilities.is_empty(),
+            Op::Attention(_) => self.keeps_attention,
             Op::Cache(cache) => self.keeps_attention && (cache.length.is_none() || module.past_of(node).is_some()),
             Op::Dequantize(Encoding::Affine | Encoding::Grouped) => true,
             Op::Range { .. } | Op::Nonzero { .. } | Op::Select | Op::Linear | Op::LayerNorm { .. } | Op::Gelu => true,

@@ -15,9 +15,7 @@ impl Translator<'_> {
             let mut results = match node.call() {
                 _ if matches!(node.op, Op::Constant(_)) => Vec::new(),
                 Call::Cache { how, rows, .. } => self.cache(how, rows, node.result()).map(|()| Vec::new())?,
-                Call::Attention { how, query, key, value, mask } => {
-                    vec![self.attend(how, [query, key, value], mask)?]
-                }
+                Call::Attention { how, query, key, value, mask } => self.attend(how, [query, key, value], mask)?,
                 Call::Dequantize { codes, floats, zero_points } => vec![self.dequantize(codes, floats, zero_points)?],
                 Call::Unary { x } if let Op::Round { block } = node.op => vec![self.round(x, block, node.result())?],
                 Call::Linear { x, weight, bias } => vec![self.linear(node, x, weight, bias)?],

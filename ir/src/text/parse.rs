@@ -50,7 +50,7 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<'_, W> {
             ("scope", [name]) => self.builder.set_scope(&name.word),
             ("scope", [name, role]) => {
                 self.builder.set_scope(&name.word);
-                self.builder.set_role(role.one_of(&[Role::Entry, Role::Positions, Role::Suppression])?);
+                self.builder.set_role(role.one_of(&[Role::Entry, Role::Positions, Role::Suppression, Role::Prefix])?);
             }
             ("input", [name, value, _, declared]) => {
                 let input = self.builder.input(&name.word, tensor_type(declared)?);
@@ -105,6 +105,8 @@ impl<W: FnMut(&str, &[usize]) -> Option<Constant>> Parser<'_, W> {
             ("split", _) => Op::Split { axis: size("axis")?, sizes: term.named("sizes")?.numbers()? },
             ("concat", _) => Op::Concat { axis: size("axis")? },
             ("take", _) => Op::Take { axis: size("axis")? },
+            ("average_pairs", _) => Op::AveragePairs { axis: size("axis")? },
+            ("repeat_twice", _) => Op::RepeatTwice { axis: size("axis")? },
             ("scatter", _) => Op::Scatter { axis: size("axis")? },
             ("nonzero", _) => Op::Nonzero { count: term.named("count")?.dim() },
             ("round", _) => Op::Round { block: term.optional("block").map(Term::number).transpose()? },

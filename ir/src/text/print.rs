@@ -43,7 +43,12 @@ impl Display for Op {
             Op::Reshape(shape) => write!(f, "({})", List(shape)),
             Op::Transpose(order) => write!(f, "({})", List(order)),
             Op::Split { axis, sizes } => write!(f, "(axis={axis}, sizes={})", List(sizes)),
-            Op::Concat { axis } | Op::Scatter { axis } | Op::Take { axis } | Op::Softmax { axis } => {
+            Op::Concat { axis }
+            | Op::Scatter { axis }
+            | Op::Take { axis }
+            | Op::AveragePairs { axis }
+            | Op::RepeatTwice { axis }
+            | Op::Softmax { axis } => {
                 write!(f, "(axis={axis})")
             }
             Op::Nonzero { count } => write!(f, "(count={count})"),

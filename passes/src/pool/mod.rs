@@ -1,16 +1,18 @@
 //! Lets a few positions stand for the padding at the end of an encoder's input.
 
 mod grid;
+mod input;
 mod repeats;
 mod selection;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use wgc_ir::{Binary, Call, Constant, Mask, Module, Node, Op, Result, Rewriter, Role, Value};
 
 use crate::{Note, Pass};
 use grid::Grid;
-pub use repeats::SkipRepeatedRows;
+use input::PooledInput;
+pub use repeats::{DistinctRows, RepeatedRows};
 use selection::Selection;
 
 /// Runs an encoder on the positions of its speech, and on one position for each group of its padding.
@@ -18,6 +20,7 @@ use selection::Selection;
 /// Padding is the run of identical frames at the input's end. The stem gives one vector for all of it, so a group's
 /// mean is that vector plus the mean of its rows in the position table. Attention counts it as that many keys, and the
 /// output repeats it. This is exact if there is no padding, and otherwise close. Taps keep the shorter length.
+#[derive(Clone, Copy)]
 pub struct PoolSilence {
     /// How many positions can hold speech, if all the others are known to be padding. Shapes then stay static.
     /// With `None`, each run finds the padding.
@@ -31,41 +34,51 @@ impl Pass for PoolSilence {
 
     fn run(&self, module: &Module, notes: &mut Vec<Note>) -> Result<Module> {
         let Some(stem) = Stem::of(module) else { return Ok(module.clone()) };
-        let grid = Grid { positions: stem.table.row_count() };
-        if grid.groups() <= grid.groups_for(self.speech.unwrap_or(0)) {
+        let Some(grid) = Grid::new(stem.table.row_count(), self.speech.unwrap_or(0)) else {
             notes.push(Note::new(&stem.entry.scope, "not pooled", "the window has no room for padding"));
             return Ok(module.clone());
-        }
+        };
 
         let mut rewriter = Rewriter::new(module);
-        // The old values whose new ones have a row for each selected position.
-        let (mut shortened, mut selection) = (HashSet::new(), None);
+        // The old values whose new ones have only some rows, and which rows those are.
+        let (mut shortened, mut input) = (HashMap::<Value, Selection>::new(), None);
         for node in module.nodes() {
-            let mut operands = rewriter.enter(node)?;
+            let (mut operands, mut op) = (rewriter.enter(node)?, node.op.clone());
             if std::ptr::eq(node, stem.entry) {
                 let (frames, table) = (rewriter.get(stem.frames)?, stem.table);
                 rewriter.set_scope(&format!("{}.pool", node.layer()));
-                let chosen = match self.speech {
-                    Some(speech) => Selection::fixed(&mut rewriter, frames, table, grid, speech)?,
-                    None => Selection::found(&mut rewriter, frames, table, grid)?,
-                };
+                let pooled = input.insert(match self.speech {
+                    Some(speech) => PooledInput::fixed(&mut rewriter, frames, table, grid, speech)?,
+                    None => PooledInput::found(&mut rewriter, frames, table, grid)?,
+                });
                 rewriter.enter(node)?;
-                operands[0] = selection.insert(chosen).frames;
-                shortened.insert(node.result());
+                operands[0] = pooled.frames;
+                shortened.insert(node.result(), pooled.selection);
             }
-            let mut op = node.op.clone();
-            if let Some(selection) = selection.filter(|_| node.operands.iter().any(|old| shortened.contains(old))) {
-                if stem.steps.contains(&node.result()) || takes_any_rows(module, node, &shortened) {
-                    shortened.extend(&node.results);
+            match node.operands.iter().find_map(|old| shortened.get(old)).copied() {
+                Some(selection) if op == (Op::AveragePairs { axis: 1 }) => {
+                    let (rows, halved) = selection.average_pairs(&mut rewriter, operands[0])?;
+                    shortened.insert(node.result(), halved);
+                    rewriter.set(node.result(), rows);
+                    continue;
+                }
+                Some(selection)
+                    if stem.steps.contains(&node.result())
+                        || takes_any_rows(module, node, |old| shortened.contains_key(old)) =>
+                {
+                    shortened.extend(node.results.iter().map(|&result| (result, selection)));
                     if let Op::Attention(how) = &mut op {
                         how.mask = Mask::Additive;
-                        operands.push(selection.log_sizes);
-                    } else if node.result() == stem.sum {
-                        operands[1] = selection.positions;
+                        operands.push(selection.by_size(&mut rewriter, f32::ln)?);
+                    } else if let Some(input) = input.filter(|_| node.result() == stem.sum) {
+                        operands[1] = input.positions;
                     }
-                } else {
-                    for (new, _) in operands.iter_mut().zip(&node.operands).filter(|(_, old)| shortened.contains(old)) {
-                        *new = selection.repeat(&mut rewriter, *new)?;
+                }
+                _ => {
+                    for (new, old) in operands.iter_mut().zip(&node.operands) {
+                        *new = shortened
+                            .get(old)
+                            .map_or(Ok(*new), |selection| selection.repeat(&mut rewriter, *new, 1))?;
                     }
                 }
             }
@@ -75,9 +88,9 @@ impl Pass for PoolSilence {
 
         rewriter.keep_taps()?;
         for port in module.outputs() {
-            if let Some(selection) = selection.filter(|_| shortened.remove(&port.value)) {
+            if let Some(selection) = shortened.remove(&port.value) {
                 let short = rewriter.get(port.value)?;
-                let whole = selection.repeat(&mut rewriter, short)?;
+                let whole = selection.repeat(&mut rewriter, short, 1)?;
                 rewriter.set(port.value, whole);
             }
         }
@@ -120,8 +133,7 @@ impl<'m> Stem<'m> {
 }
 
 /// Whether a node's rows depend neither on how many there are nor on their order, given that its sequences are short.
-fn takes_any_rows(module: &Module, node: &Node, shortened: &HashSet<Value>) -> bool {
-    let is_short = |value: &Value| shortened.contains(value);
+pub(crate) fn takes_any_rows(module: &Module, node: &Node, is_short: impl Fn(&Value) -> bool) -> bool {
     match (&node.op, node.call()) {
         (_, Call::Linear { x, .. }) | (Op::LayerNorm { axis: 2, .. }, Call::LayerNorm { x, .. }) => is_short(&x),
         (Op::Attention(how), _) => {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use wgc_emitters::{Emitter, Files, Unit};
 use wgc_interpreter::{Interpreter, Tensor};
-use wgc_ir::{Constant, DType, Dim, Module, Port};
+use wgc_ir::{DType, Dim, Module, Port};
 use wgc_whisper::miniature;
 
 use crate::{Error, Graph, Result, compile, output};
@@ -81,23 +81,13 @@ fn bytes(files: &Files) -> Result<Vec<(&str, Vec<u8>)>> {
 pub fn cases() -> Result<Vec<Case>> {
     let text = include_str!("cases.ir").replace('\r', "");
     let case = |text| {
-        let module = wgc_quantize::parse(text, weight)?;
+        let module = wgc_quantize::parse(text, |name, shape| Some(miniature::weight(name, shape, 0)))?;
         let inputs = module.inputs().iter().map(|port| input(&module, port)).collect::<Result<Vec<_>>>()?;
         let expected = Interpreter::new(&module).run(&inputs)?;
         let is_half = module.nodes().iter().any(|node| module.type_of(node.results[0]).dtype == DType::F16);
         Ok(Case { module, inputs, expected, tolerance: if is_half { 5e-3 } else { 1e-5 } })
     };
     text.split("\n\n").map(case).collect()
-}
-
-/// Noise. An x86 CPU without VNNI adds neighbouring 8-bit products in 16 bits, which saturate unless their signs differ.
-fn weight(name: &str, shape: &[usize]) -> Option<Constant> {
-    let noise = miniature::weight(name, shape, 0);
-    if name != "alternating" {
-        return Some(noise);
-    }
-    let values = noise.to_vec().ok()?.into_iter().zip([1.0, -1.0].into_iter().cycle());
-    Constant::literal(DType::F32, shape, values.map(|(value, sign)| value.copysign(sign))).ok()
 }
 
 /// Noise for floats, and for indices numbers below 3, which count up if they are positions.

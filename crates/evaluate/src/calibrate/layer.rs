@@ -60,7 +60,10 @@ impl LayerModule {
                 .position(|node| node.results.contains(&tap.value))
                 .filter(|_| index + 1 < whole.taps().len());
             let nodes = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).unwrap_or_default();
-            layers.push(Self::new(whole, &ids, nodes, earlier.replace(tap.value), tap.value)?);
+            // At half rate, the last tap is not yet the output.
+            let repeat = nodes.last().filter(|node| matches!(node.op, Op::RepeatTwice { .. }));
+            let result = repeat.map_or(tap.value, Node::result);
+            layers.push(Self::new(whole, &ids, nodes, earlier.replace(tap.value), result)?);
         }
         Ok(layers)
     }

@@ -38,6 +38,7 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
         let model = &request.model;
         (
             plan.recipe.fold_layer_norm,
+            plan.recipe.half_rate,
             plan.recipe.contract.padding,
             *model.dimensions(),
             model.encoded_positions(),
@@ -52,8 +53,8 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
         blank.model = fingerprint(checkpoint)?;
         let tunings = plans.iter().map(|planned| Tuning::new(planned, blank.clone())).collect();
         let (model, recipe) = (&plans[0].request.model, &plans[0].plan.recipe);
-        let mut calibrator =
-            Calibrator { model, padding: recipe.contract.padding, folding: recipe.folding_passes(), tunings };
+        let passes = recipe.half_rate_pass().into_iter().chain(recipe.folding_passes()).collect();
+        let mut calibrator = Calibrator { model, padding: recipe.contract.padding, passes, tunings };
         calibrator.run(&corpus, progress)?;
         for (settings, tuning) in settings.into_iter().zip(calibrator.tunings) {
             settings.calibration = Some(Arc::new(tuning.finish()));
@@ -66,7 +67,8 @@ pub fn calibrate(checkpoint: &Checkpoint, jobs: &mut [Job], speech: &Speech, pro
 struct Calibrator<'p> {
     model: &'p Checkpoint,
     padding: Padding,
-    folding: Vec<Arc<dyn Pass>>,
+    /// Those that change what a matrix is, or what it multiplies.
+    passes: Vec<Arc<dyn Pass>>,
     tunings: Vec<Tuning<'p>>,
 }
 
@@ -146,7 +148,7 @@ impl Calibrator<'_> {
     }
 
     fn layers(&self, graph: Graph) -> Result<Vec<LayerModule>> {
-        LayerModule::all(&plain::rewritten(&graph.module, &self.folding)?, self.model)
+        LayerModule::all(&plain::rewritten(&graph.module, &self.passes)?, self.model)
     }
 
     fn empty_statistics(&self, layer: &LayerModule) -> Vec<Option<Statistics>> {

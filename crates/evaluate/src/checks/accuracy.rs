@@ -1,8 +1,12 @@
 //! Does it transcribe as well? `docs/verify.md` has the measurements behind these limits.
 
+use wgc_driver::{Compiled, Contract};
+use wgc_speech::SAMPLE_RATE;
+use wgc_whisper::mel::FULL_WINDOW;
+
 use super::{Check, FaultKind, Question};
 use crate::word_times::MOVED;
-use crate::{Derailment, Timestamps, WordTimes};
+use crate::{Derailment, Reference, Timestamps, WordTimes};
 
 /// One window in this many may derail by chance.
 const WINDOWS_PER_DERAILMENT: usize = 50;
@@ -96,6 +100,25 @@ pub(crate) fn word_times(&WordTimes { tokens, moved, .. }: &WordTimes, remedy: &
     let detail = format!("{share:.1}% of {tokens} tokens move by over {MOVED} s, of at most {limit:.1}%");
     let message = format!("its word times are off: {moved} of {tokens} tokens move by over {MOVED} s. {remedy}");
     Check::at_most("word_times", Question::Accuracy, [share, limit], detail, (FaultKind::MovedWordTimes, message))
+}
+
+/// For a consumer that would skip what does not fit a short window.
+pub(crate) fn window(reference: &Reference, Compiled { request, plan, .. }: &Compiled) -> Option<Check> {
+    let (Contract { name, steps_thirty_seconds, .. }, model) = (&plan.recipe.contract, &request.model);
+    if !steps_thirty_seconds || model.dimensions().encoder.positions >= FULL_WINDOW {
+        return None;
+    }
+    let seconds = |samples: usize| samples as f64 / SAMPLE_RATE as f64;
+    let lengths = reference.clips.iter().map(|clip| seconds(clip.windows.iter().map(|window| window.samples).sum()));
+    let (fits, longest) = (seconds(model.speech_samples()), lengths.clone().fold(0.0, f64::max));
+    let message = format!(
+        "{name} would cut off {} of {} clips, since {fits} s of speech fit the window and the longest has {longest:.1} s. \
+         Give a larger --audio-ctx, or --audio speech as short as the model will get",
+        lengths.filter(|&length| length > fits).count(),
+        reference.clips.len()
+    );
+    let detail = format!("the longest clip has {longest:.1} s, of at most {fits} s");
+    Some(Check::at_most("window", Question::Accuracy, [longest, fits], detail, (FaultKind::SpeechCutOff, message)))
 }
 
 /// `times · √count + 1`, as a percentage of `count`.

@@ -71,6 +71,7 @@ pub enum FaultKind {
     Diverges,
     LostTimestamps,
     MovedWordTimes,
+    SpeechCutOff,
     NoSpeech,
     NoWords,
     NoTranscripts,

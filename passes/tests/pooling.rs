@@ -1,10 +1,10 @@
-//! Pooled silence, on a miniature encoder with a window of 200 positions: 12 groups and a tail of 8.
+//! Pooled silence and half rate, on a miniature encoder with a window of 200 positions: 12 groups and a tail of 8.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wgc_interpreter::{Interpreter, Tensor};
-use wgc_ir::{Builder, Constant, DType, Dim, Module, Op, TensorType, shape};
-use wgc_passes::{Pass, PoolSilence, SkipRepeatedRows};
+use wgc_ir::{Attention, Builder, Constant, DType, Dim, Mask, Module, Op, TensorType, shape};
+use wgc_passes::{HalfRate, Pass, PoolSilence, RepeatedRows};
 use wgc_whisper::{Checkpoint, miniature};
 
 const POSITIONS: usize = 200;
@@ -125,22 +125,76 @@ fn a_window_with_no_room_for_padding_is_left_with_the_reason() {
     assert_eq!(notes[0].decision, "not pooled");
 }
 
+fn at_half_rate(module: &Module) -> Module {
+    HalfRate { after: "encoder.0".into() }.run(module, &mut Vec::new()).unwrap()
+}
+
 #[test]
-fn a_decoder_projects_each_repeated_row_once_and_gives_the_same() {
-    let mut builder = Builder::new("projection");
-    let audio = builder.input("audio", TensorType::new(DType::F32, shape![Dim::symbol("batch"), POSITIONS, 128]));
-    let weight = builder.constant(miniature::weight("keys", &[16, 128], 0));
-    let keys = builder.apply(Op::Linear, &[audio, weight]).unwrap();
-    builder.output("keys", keys);
-    let plain = builder.finish().unwrap();
-    let short = SkipRepeatedRows { positions: POSITIONS }.run(&plain, &mut Vec::new()).unwrap();
-    for clips in [&[20][..], &[20, 200], &[FRAMES]] {
-        let (audio, encoded) = run(&pooled(&model(), None), &mel(clips, FRAMES, |_| -0.7));
-        let mut projected = 0;
-        let got = Interpreter::new(&short).run_observed(std::slice::from_ref(&audio), |node, results| {
-            projected += if node.op == Op::Linear { results[0].shape()[1] } else { 0 };
-        });
-        assert!(got.unwrap()[0].relative_error(&run(&plain, &audio).0) < 1e-6);
-        assert_eq!(projected, encoded);
+fn half_rate_runs_the_later_layers_on_the_means_of_pairs() {
+    let (halved, mel) = (at_half_rate(&encoder(&model())), mel(&[FRAMES], FRAMES, |_| 0.0));
+    let (mut first_layer, mut second_input) = (Vec::<f32>::new(), Vec::new());
+    let output = Interpreter::new(&halved).run_observed(std::slice::from_ref(&mel), |node, results| {
+        first_layer.extend(results[0].values().iter().filter(|_| node.result() == halved.taps()[1].value));
+        second_input.extend(matches!(node.op, Op::AveragePairs { .. }).then(|| results[0].clone()));
+    });
+    let mean =
+        |index: usize| [0, 128].iter().map(|next| first_layer[index / 128 * 256 + index % 128 + next] / 2.0).sum();
+    let output = output.unwrap().remove(0);
+    assert!(first_layer.len() == POSITIONS * 128 && run(&halved, &mel).1 == POSITIONS / 2);
+    assert!(second_input[0].relative_error(&Tensor::from_fn(&[1, POSITIONS / 2, 128], mean)) < 1e-6);
+    assert!(output.values().chunks(256).all(|pair| pair[..128] == pair[128..]));
+}
+
+#[test]
+fn pooling_at_half_rate_keeps_one_row_for_each_group() {
+    let model = model_that_pools_exactly();
+    let short = mel(&[100], 100, |_| 0.0);
+    let whole = mel(&[100], FRAMES, |_| short.values().iter().copied().fold(0.5, f32::max) - 2.0);
+    let wanted = run(&at_half_rate(&encoder(&model)), &whole).0;
+    for (model, speech, mel) in [(model.clone(), None, whole), (model.with_padded_window(50).unwrap(), Some(50), short)]
+    {
+        let (got, rows) =
+            run(&PoolSilence { speech }.run(&at_half_rate(&encoder(&model)), &mut Vec::new()).unwrap(), &mel);
+        assert!(got.relative_error(&wanted) < 1e-5);
+        assert_eq!(rows, 8 * 5 + 7 + 4);
+    }
+}
+
+/// Attention to an encoder's output, with one head's probabilities. With `repeats`, it takes only the distinct rows.
+fn cross_attention(repeats: Option<RepeatedRows>) -> Module {
+    let mut builder = Builder::new("decoder");
+    let mut audio = builder.input("audio", TensorType::new(DType::F32, shape![1, POSITIONS, 128]));
+    let distinct = repeats.map(|repeats| repeats.take(&mut builder, audio).unwrap());
+    distinct.iter().for_each(|distinct| audio = distinct.rows);
+    let mask = distinct.and_then(|distinct| distinct.mask(&mut builder).unwrap());
+    let mut how = Attention::new(2, 1.0, mask.map_or(Mask::None, |_| Mask::Additive));
+    how.probabilities = vec![1];
+    let query = builder.constant(miniature::weight("query", &[1, 3, 128], 0));
+    let results = builder.apply_all(Op::Attention(how), &[&[query, audio, audio], mask.as_slice()].concat()).unwrap();
+    let probabilities = distinct.map_or(results[1], |distinct| distinct.expand(&mut builder, results[1]).unwrap());
+    builder.output("attended", results[0]);
+    builder.output("probabilities", probabilities);
+    builder.finish().unwrap()
+}
+
+#[test]
+fn attending_to_the_distinct_rows_is_exact() {
+    let (found, fixed) = (Some(PoolSilence { speech: None }), Some(PoolSilence { speech: Some(50) }));
+    for (pooling, is_halved) in [(found, false), (fixed, false), (None, true), (found, true), (fixed, true)] {
+        let window = pooling.and_then(|pooling| pooling.speech).unwrap_or(POSITIONS);
+        let module = encoder(&model().with_padded_window(window).unwrap());
+        let module = if is_halved { at_half_rate(&module) } else { module };
+        let module = pooling.map_or(module.clone(), |pooling| pooling.run(&module, &mut Vec::new()).unwrap());
+        let short = cross_attention(Some(RepeatedRows::new(POSITIONS, pooling, is_halved)));
+        for speech in [20, 2 * window] {
+            let (audio, encoded) = run(&module, &mel(&[speech], 2 * window, |_| -0.7));
+            let mut attended = 0;
+            let got = Interpreter::new(&short).run_observed(std::slice::from_ref(&audio), |node, results| {
+                attended += if matches!(node.op, Op::Attention(_)) { results[1].shape()[2] } else { 0 };
+            });
+            let wanted = Interpreter::new(&cross_attention(None)).run(&[audio]).unwrap();
+            assert!(got.unwrap().iter().zip(&wanted).all(|(got, wanted)| got.relative_error(wanted) < 1e-5));
+            assert_eq!(attended, encoded);
+        }
     }
 }

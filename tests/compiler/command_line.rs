@@ -60,7 +60,7 @@ fn encoders_are_named_so_that_whisper_cpp_finds_them() {
     );
     let encoders = ["ggml-m-encoder.mlmodelc", "ggml-m-q5_1-encoder-openvino.bin", "ggml-m-q5_1-encoder-openvino.xml"];
     assert_eq!(sandbox.list("ggml"), [&encoders[..], &["ggml-m-q5_1.bin"]].concat());
-    assert!(run.stdout.contains("-m ./ggml/ggml-m-q5_1.bin -ac 25"), "{}", run.stdout);
+    assert!(run.stdout.contains("-m ./ggml/ggml-m-q5_1.bin -ac 25 "), "{}", run.stdout);
     sandbox.succeed("compile ggml/ggml-m-q5_1.bin -o coreml,openvino --encoder-only --compiled-only");
     assert_eq!(sandbox.list("coreml"), encoders);
     sandbox.fail("compile ggml/ggml-m-q5_1.bin -o ggml", 1, &["being compiled"]);

@@ -97,7 +97,12 @@ fn a_short_window_is_pointed_out_for_whisper_cpp() {
         let own = sandbox.succeed(&format!("compile m -o {format}")).stderr;
         assert!(own.contains("at most 15 s") && !own.contains("-l auto"), "{own}");
         let cut = sandbox.succeed(&format!("compile m -o {format} --audio-ctx 500")).stderr;
-        assert!(cut.contains("at most 10 s") && cut.contains("-ac 500 and a language") == (format != "ggml"), "{cut}");
+        assert!(
+            cut.contains("at most 8.72 s") && cut.contains("-ac 500 and a language") == (format != "ggml"),
+            "{cut}"
+        );
+        let padded = sandbox.succeed(&format!("compile m -o {format} --audio-ctx 300"));
+        assert!(padded.stdout.contains("-ac 300 -nfa") && padded.stderr.contains("multiple of 256"));
     }
 }
 

@@ -104,8 +104,9 @@ fn each_flag_keeps_its_meaning() {
         ("whisper-m.safetensors -o coreml --fold-layer-norm no --compiled-only", json!({"fold_layer_norm": false})),
         (
             "-o openvino --encoder-only whisper-m.safetensors --audio-ctx 50 --for genai",
-            json!({"consumer": "genai", "audio_ctx": 50}),
+            json!({"consumer": "genai", "audio_ctx": 50, "pool_silence": true, "half_rate": null}),
         ),
+        ("--half-rate whisper-m.safetensors -o coreml,ggml", json!({"half_rate": 0})),
         (
             "whisper-m.safetensors -o openvino,ggml --quantize q5_1,INT4 --encoder-only False",
             json!({"quantization": "int4"}),
@@ -139,6 +140,7 @@ fn every_listed_mode_and_option_compiles_and_no_other_is_ignored() {
         ("encoder-only", ""),
         ("fold-layer-norm", "True"),
         ("audio-ctx", "50"),
+        ("half-rate", ""),
         ("optimize-ane", "True"),
         ("compiled-only", ""),
         ("pool-silence", ""),
@@ -156,7 +158,7 @@ fn every_listed_mode_and_option_compiles_and_no_other_is_ignored() {
         for (index, (name, value)) in options.into_iter().enumerate() {
             let window =
                 if name == "pool-silence" && ["coreml", "migraphx"].contains(&format) { "--audio-ctx 50" } else { "" };
-            match list("options").contains(&name) || index < 3 && !list("unusable_options").contains(&name) {
+            match list("options").contains(&name) || index < 4 && !list("unusable_options").contains(&name) {
                 true => _ = files(&format!("--{name} {value} {window}")),
                 false => sandbox.fail(&format!("{inspect} --{name} {value}"), 2, &[&format!("cannot use --{name}")]),
             }
@@ -187,6 +189,9 @@ fn exit_codes() {
         ("", 2),
         ("compile whisper-m.safetensors", 2),
         ("compile whisper-m.safetensors -o tflite", 2),
+        ("compile whisper-m.safetensors -o ggml --half-rate", 2),
+        ("compile whisper-m.safetensors -o openvino --half-rate=1", 1),
+        ("compile whisper-m.safetensors -o openvino --half-rate --audio-ctx 51", 1),
         ("compile whisper-m.safetensors -o coreml --for genai", 2),
         ("compile whisper-m.safetensors -o coreml --quantize q4_0", 2),
         ("compile whisper-m.safetensors -o coreml --name a/b", 2),

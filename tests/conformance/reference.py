@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SPEECH = Path(os.environ.get("WGC_SPEECH", ROOT / "crates/speech/src/speech.flac"))
 SAMPLE_RATE = 16_000
 POSITIONS_PER_SECOND = 50
+# A short window for whisper.cpp ends with this many of the last positions.
+LAST_POSITIONS = 64
 MAX_NEW_TOKENS = 96
 MIXED_TEXT = " Grüße, señor! It's 3.14  past… Привет, 世界。 مرحبا नमस्ते 🙂\nnaïve"
 
@@ -90,7 +92,8 @@ class Reference:
         self.config, settings = self.model.config, self.model.generation_config
         self.config.max_source_positions = seconds * POSITIONS_PER_SECOND
         encoder = self.model.model.encoder
-        table = encoder.embed_positions.weight[: self.config.max_source_positions]
+        table, kept = encoder.embed_positions.weight, self.config.max_source_positions - LAST_POSITIONS
+        table = torch.cat([table[:kept], table[-LAST_POSITIONS:]])
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(table)
 
         self.extractor = hf.WhisperFeatureExtractor(self.config.num_mel_bins, chunk_length=seconds)

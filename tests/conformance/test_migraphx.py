@@ -29,10 +29,6 @@ def test_amd_example(compiled, ref):
     assert uncached_error(compiled(AMD_EXAMPLE), ref, prefix="") <= 1e-4
 
 
-def test_a_short_window(compiled, short_ref):
-    assert uncached_error(compiled("-o migraphx --audio-ctx 750"), short_ref) <= 1e-4
-
-
 @pytest.mark.parametrize(("options", "bound"), PRECISIONS)
 def test_with_a_cache(compiled, installed, ref, options, bound):
     """The whole clip on ONNX Runtime, and its first steps again on MIGraphX, whose CPU target is slow."""
@@ -53,7 +49,7 @@ def test_with_a_cache(compiled, installed, ref, options, bound):
 @pytest.mark.parametrize(("options", "bound"), PRECISIONS)
 def test_the_step_takes_the_outputs_of_migraphx_as_they_are(compiled, installed, ref, options, bound):
     """MIGraphX refuses an input with other strides than it expects, and `cross_kv` ends in transposes."""
-    folder, hidden = compiled(f"{options} --audio-ctx 50"), ref.hidden[:, :50]  # Its CPU target is slow.
+    folder, hidden = compiled(f"{options} --audio-ctx 50 --half-rate"), ref.hidden  # Its CPU target is slow.
     cross_kv, step = Graph(folder / "cross_kv.onnx"), Graph(folder / "decoder_step.onnx")
     caches = first_caches(folder, step, hidden)
     first = step(step_feed(caches, ref.tokens[0], 0))

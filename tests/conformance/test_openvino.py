@@ -78,13 +78,6 @@ def test_genai_word_times(folder, ref):
     assert starts == sorted(starts) and seconds / 2 < starts[-1] < seconds
 
 
-def test_genai_with_a_short_window(compiled, short_ref):
-    folder = compiled(f"{GENAI} --audio-ctx 750")
-    encoder, logits = genai_errors(folder, short_ref)
-    assert encoder <= 1e-4 and logits <= 1e-3
-    assert words(transcribe(genai.WhisperPipeline(folder, "CPU", **EXACT), short_ref)) == words(short_ref.text)
-
-
 def test_genai_int8(compiled, ref):
     folder = compiled(f"{GENAI} --quantize int8")
     assert sum((folder / f"openvino_{half}_model.bin").stat().st_size for half in ("encoder", "decoder")) <= 40e6

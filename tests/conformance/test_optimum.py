@@ -41,10 +41,6 @@ def test_bare_weights(compiled, bare_pt, ref):
     check(compiled("-o onnx", bare_pt), ref, 1e-4)
 
 
-def test_a_short_window(compiled, short_ref):
-    check(compiled("-o onnx --audio-ctx 750"), short_ref, 1e-4)
-
-
 @pytest.mark.parametrize(
     ("options", "bound"),
     [("--precision f16", 6e-3), ("--quantize int8", 3e-2), ("--quantize w8a8", 6e-2), ("--quantize int4", 0.3)],

@@ -43,10 +43,9 @@ impl Target for OnnxOptimum {
         let mut plan = Plan::new(onnx::recipe(self, checkpoint, settings), "");
         plan.stale_files = ["decoder_model.onnx", "**/*decoder*merged*.onnx"].map(String::from).into();
         let rows = if settings.encoder_only { AudioRows::Short } else { audio_rows(&plan.recipe) };
-        plan.add(Onnx::new("encoder_model.onnx_data").for_onnx_runtime(), [encoder(checkpoint, &plan.recipe, rows)?]);
+        plan.add(Onnx::new("encoder_model.onnx_data"), [encoder(checkpoint, &plan.recipe, rows)?]);
         if !settings.encoder_only {
-            let emitter =
-                Onnx::new("decoder_model.onnx_data").for_onnx_runtime().merged("decoder_model_merged", SWITCH);
+            let emitter = Onnx::new("decoder_model.onnx_data").merged("decoder_model_merged", SWITCH);
             plan.add(emitter, onnx::decoders(checkpoint, &plan.recipe, rows, None)?);
             plan.add_side_files(checkpoint)?;
             plan.program = Some(Program::Script(script(checkpoint)));

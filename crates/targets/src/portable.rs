@@ -40,5 +40,5 @@ pub(crate) fn is_too_large(graph: &Graph, bytes_each: f64) -> bool {
 
 /// It puts a graph's weights inside its file, or else in one of this name.
 pub(crate) fn emitter(graph: &Graph, bytes_each: f64, weights_file: &str) -> Onnx {
-    if is_too_large(graph, bytes_each) { Onnx::new(weights_file) } else { Onnx::embedded() }.for_onnx_runtime()
+    if is_too_large(graph, bytes_each) { Onnx::new(weights_file) } else { Onnx::embedded() }.decoding_at_load()
 }

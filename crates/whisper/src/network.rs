@@ -205,26 +205,26 @@ impl HalfBuilder<'_> {
         Ok([keep(CachePart::Key, key)?, keep(CachePart::Value, value)?])
     }
 
-    /// Rows are taken head by head, which is how caches are stored, so that no step transposes a whole one.
     fn padded_cache(
         &mut self,
         layer: usize,
         [key, value]: [Value; 2],
         [padded, kept]: [Value; 2],
     ) -> Result<[Value; 2]> {
-        let mut pad = |rows| self.builder.apply(Op::Take { axis: 1 }, &[rows, padded]);
-        let memory = [pad(key)?, pad(value)?];
+        let memory = [self.take_rows(key, padded)?, self.take_rows(value, padded)?];
         let [key, value] = self.cache(layer, memory, None)?;
         self.enter(&format!("{layer}.encoder_attn.prefix"));
         self.builder.set_role(Role::Prefix);
-        let mut cut = |rows| {
-            let heads = self.builder.split_heads(rows, self.stack.heads)?;
-            let heads = self.builder.apply(Op::Take { axis: 2 }, &[heads, kept])?;
-            self.builder.merge_heads(heads)
-        };
-        let memory = [cut(key)?, cut(value)?];
+        let memory = [self.take_rows(key, kept)?, self.take_rows(value, kept)?];
         self.enter(&format!("{layer}.encoder_attn"));
         Ok(memory)
+    }
+
+    /// It goes head by head, which is how caches are stored, so that no long one is transposed.
+    fn take_rows(&mut self, rows: Value, indices: Value) -> Result<Value> {
+        let heads = self.builder.split_heads(rows, self.stack.heads)?;
+        let heads = self.builder.apply(Op::Take { axis: 2 }, &[heads, indices])?;
+        self.builder.merge_heads(heads)
     }
 
     fn add_projection(&mut self, layer: usize, part: Part, x: Value, residual: Value) -> Result<Value> {

@@ -24,7 +24,7 @@ const MICROSOFT: &str = "com.microsoft";
 pub struct Onnx {
     weights_file: Option<String>,
     merged: Option<Merged>,
-    is_for_onnx_runtime: bool,
+    decodes_at_load: bool,
     metadata: Vec<(String, String)>,
 }
 
@@ -44,7 +44,7 @@ impl Onnx {
 
     /// An emitter that puts the weights inside each model's file, which cannot be larger than 2 GB.
     pub fn embedded() -> Self {
-        Self { weights_file: None, merged: None, is_for_onnx_runtime: false, metadata: Vec::new() }
+        Self { weights_file: None, merged: None, decodes_at_load: false, metadata: Vec::new() }
     }
 
     /// Adds these entries to each model's metadata.
@@ -53,8 +53,8 @@ impl Onnx {
     }
 
     /// Leaves `DequantizeLinear` out, which ONNX Runtime would run at each call. It computes the expansion once, as it loads.
-    pub fn for_onnx_runtime(self) -> Self {
-        Self { is_for_onnx_runtime: true, ..self }
+    pub fn decoding_at_load(self) -> Self {
+        Self { decodes_at_load: true, ..self }
     }
 
     /// Given two modules, also writes `STEM.onnx`: it runs the first if its input `switch` is false, and else the second.
@@ -74,7 +74,7 @@ impl Emitter for Onnx {
     fn takes(&self, module: &Module, node: &Node) -> bool {
         match node.op {
             Op::LayerNorm { axis, .. } => axis + 1 == module.type_of(node.result()).rank(),
-            Op::Dequantize(Encoding::Affine) => !self.is_for_onnx_runtime || Coded::of(module, node.result()).is_some(),
+            Op::Dequantize(Encoding::Affine) => !self.decodes_at_load || Coded::of(module, node.result()).is_some(),
             Op::Dequantize(Encoding::Grouped) => true,
             Op::Range { .. } | Op::Nonzero { .. } | Op::Scatter { .. } | Op::Take { .. } => true,
             Op::Select | Op::Linear | Op::Round { .. } => true,

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,13 +14,18 @@ from typing import NamedTuple
 import numpy as np
 import openvino
 import openvino_genai
+import soundfile
 import torch
 import transformers as hf
 from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
 
 from reference import ROOT, SAMPLE_RATE, download, speech, word_edits
+from runtimes.whisper_cpp import WhisperCpp
 
-OPTIONS = ["", "--pool-silence", "--pool-silence --quantize w8a8"]
+FOR_CLIPS = ["", "--pool-silence", "--pool-silence --quantize w8a8"]
+FOR_FULL_WINDOWS = ["", "--half-rate", "--half-rate --quantize w8a8"]
+# Its rival is the plain ggml file, which has the bytes that its own converter gives.
+WHISPER_CPP = "whisper.cpp"
 MAX_NEW_TOKENS = 160
 
 
@@ -30,7 +36,9 @@ class Clip(NamedTuple):
 
 
 class Model(NamedTuple):
-    encode: Callable[[Clip], object]
+    """`encode` is None where the encoder cannot be run alone."""
+
+    encode: Callable[[Clip], object] | None
     transcribe: Callable[[Clip], str]
 
 
@@ -53,15 +61,30 @@ def optimum(folder: Path) -> Model:
     return Model(lambda clip: model.encoder(torch.tensor(clip.mel), attention_mask=None), transcribe)
 
 
+def whisper_cpp(folder: Path) -> Model:
+    """Each run loads the model, as a user's does."""
+    program, (model,) = WhisperCpp(Path(os.environ["WGC_CONFORMANCE_CACHE"]) / "whisper.cpp"), folder.glob("ggml-m.bin")
+
+    def transcribe(clip: Clip) -> str:
+        with tempfile.NamedTemporaryFile(suffix=".wav") as recording:
+            soundfile.write(recording.name, clip.audio, SAMPLE_RATE)
+            return program.transcribe(model, Path(recording.name)).text
+
+    return Model(None, transcribe)
+
+
 # Each consumer's loader, wgc's target for it, and the converter that makes its vendor's export.
-CONSUMERS = {"genai": (genai, "openvino", "genai"), "optimum": (optimum, "onnx", "onnx")}
+CONSUMERS = {
+    "genai": (genai, "--for genai", "genai"),
+    "optimum": (optimum, "--for optimum", "onnx"),
+    WHISPER_CPP: (whisper_cpp, "-o ggml", None),
+}
 
 
-def read_clips(folder: Path, model: Path, count: int, full: bool) -> list[Clip]:
+def read_clips(folder: Path, model: Path, count: int, full: bool, longest: float) -> list[Clip]:
     with (folder / "metadata.csv").open(newline="", encoding="utf-8-sig") as table:
         rows = [(speech(folder / row["file_name"]), row["transcription"]) for row in csv.DictReader(table)]
-    if full:
-        rows = full_windows(rows)
+    rows = full_windows(rows) if full else [row for row in rows if len(row[0]) <= longest * SAMPLE_RATE]
     extractor, count = hf.WhisperFeatureExtractor.from_pretrained(model), min(count, len(rows))
     sample = [rows[index * len(rows) // count] for index in range(count)]
     return [Clip(audio, extractor(audio, sampling_rate=SAMPLE_RATE).input_features, text) for audio, text in sample]
@@ -95,9 +118,24 @@ def race(jobs: list[Callable[[Clip], object]], clips: list[Clip], rounds: int) -
 
 def word_errors(model: Model, clips: list[Clip], normalize: Callable[[str], str]) -> float:
     pairs = [(normalize(model.transcribe(clip)).split(), normalize(clip.text).split()) for clip in clips]
-    return (
-        100 * sum(word_edits(got[: 2 * len(want)], want) for got, want in pairs) / sum(len(want) for _, want in pairs)
-    )
+    return 100 * sum(word_edits(got, want) for got, want in pairs) / sum(len(want) for _, want in pairs)
+
+
+def usual_options(consumer: str, full: bool) -> list[str]:
+    if consumer == WHISPER_CPP:
+        return ["-o openvino", "-o openvino --half-rate"] if full else ["--audio-ctx 512"]
+    return FOR_FULL_WINDOWS if full else FOR_CLIPS
+
+
+def compiled(wgc: Path, model: Path, options: str, out: Path) -> Path:
+    subprocess.run([wgc, "compile", model, "--name", "m", "--quiet", "--out-dir", out, *options.split()], check=True)
+    return out
+
+
+def timing(jobs: list[Callable[[Clip], object] | None], clips: list[Clip], rounds: int) -> list[str]:
+    """Two cells for each job: its time, and its speed over the first's."""
+    seconds = race([job for job in jobs if job], clips, rounds)
+    return [f"{each * 1e3:.0f} ms | {seconds[0] / each:.2f}" for each in seconds] or ["|"] * len(jobs)
 
 
 def vendor_export(converter: str, model: Path, exports: Path) -> Path:
@@ -115,33 +153,35 @@ def main() -> None:
     )
     parser.add_argument("--model", default="openai/whisper-base", help="a Hub id or a Hugging Face folder")
     parser.add_argument("--for", dest="consumers", nargs="+", choices=CONSUMERS, default=list(CONSUMERS))
-    parser.add_argument("--options", nargs="+", default=OPTIONS, help="wgc's options for each row")
+    parser.add_argument("--options", nargs="+", help="wgc's options for each row")
     parser.add_argument("--clips", type=int, default=12, help="how many are timed")
     parser.add_argument("--word-clips", type=int, default=100, help="how many have their words counted")
     parser.add_argument("--full-windows", action="store_true", help="join the clips into windows with no padding")
+    parser.add_argument("--longest", type=float, default=8.5, help="else, the seconds of the longest clip to take")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--wgc", type=Path, default=ROOT / "target/release/wgc")
     parser.add_argument("--exports", type=Path, default=Path(tempfile.gettempdir()) / "vendor-exports")
     given = parser.parse_args()
     source = Path(given.model) if Path(given.model).is_dir() else download(given.model)
-    timed, scored = (read_clips(given.speech, source, n, given.full_windows) for n in (given.clips, given.word_clips))
+    counts = given.clips, given.word_clips
+    timed, scored = (read_clips(given.speech, source, count, given.full_windows, given.longest) for count in counts)
     normalize = hf.WhisperTokenizerFast.from_pretrained(source).normalize
 
     print("| Consumer | Model | Encoder | Speed | Whole | Speed | Word errors |\n|---|---|--:|--:|--:|--:|--:|")
     for consumer in given.consumers:
         load, target, converter = CONSUMERS[consumer]
         with tempfile.TemporaryDirectory() as scratch:
-            models = {"The vendor's export": load(vendor_export(converter, source, given.exports))}
-            for options in given.options:
-                out = Path(scratch) / str(len(models))
-                command = [given.wgc, "compile", source, "-o", target, "--for", consumer, "--quiet", "--out-dir", out]
-                subprocess.run([*command, *options.split()], check=True)
+            plain = Path(scratch) / "plain"
+            rival = vendor_export(converter, source, given.exports) if converter else None
+            models = {"The vendor's export": load(rival or compiled(given.wgc, source, target, plain))}
+            for options in given.options or usual_options(consumer, given.full_windows):
+                out = compiled(given.wgc, source, f"{target} {options}", Path(scratch) / str(len(models)))
                 models[f"wgc `{options}`" if options else "wgc"] = load(out)
-            encoder = race([model.encode for model in models.values()], timed, given.rounds)
-            whole = race([model.transcribe for model in models.values()], timed, given.rounds)
+            encoder = timing([model.encode for model in models.values()], timed, given.rounds)
+            whole = timing([model.transcribe for model in models.values()], timed, given.rounds)
             for row, (name, model) in enumerate(models.items()):
-                times = " | ".join(f"{each[row] * 1e3:.0f} ms | {each[0] / each[row]:.2f}" for each in (encoder, whole))
-                print(f"| {consumer} | {name} | {times} | {word_errors(model, scored, normalize):.1f}% |", flush=True)
+                errors = word_errors(model, scored, normalize)
+                print(f"| {consumer} | {name} | {encoder[row]} | {whole[row]} | {errors:.1f}% |", flush=True)
 
 
 if __name__ == "__main__":

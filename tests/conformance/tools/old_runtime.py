@@ -51,10 +51,10 @@ def optimum(folder: Path, given: Arrays) -> Arrays:
     tokens, step = given["tokens"][None], Graph(folder / "decoder_with_past_model.onnx")
     first = Graph(folder / "decoder_model.onnx")({"input_ids": tokens[:, :-1], "encoder_hidden_states": hidden})
     feed = {name.replace("present", "past_key_values"): array for name, array in first.items()}
-    feed |= {"input_ids": tokens[:, -1:], "cache_position": np.array([tokens.size - 1])}
+    feed |= {"input_ids": tokens[:, -1:], "encoder_hidden_states": hidden}
     last = step({name: feed[name] for name in step.shapes})
     merged = Graph(folder / "decoder_model_merged.onnx")
-    feed |= {"encoder_hidden_states": hidden, "use_cache_branch": np.array([True])}
+    feed |= {"use_cache_branch": np.array([True])}
     again = merged({name: feed[name] for name in merged.shapes})
     whole = [np.concatenate([first["logits"][0], out["logits"][0]]) for out in (last, again)]
     return {"hidden": hidden, "logits": whole[0], "merged_logits": whole[1]}

@@ -41,15 +41,14 @@ CASES = [
         for way, oldest in [("genai", "2025.0.0.0"), ("npu", "2025.4.0.0"), ("static_npu", "2025.4.0.0")]
         for options in ["", " --quantize int8", " --quantize int4"]
     ),
+    Case("optimum", "-o onnx --quantize int8", "onnxruntime", "1.22.0", 3e-2),
+    Case("optimum", "-o onnx --quantize int4", "onnxruntime", "1.22.0", 0.3),
+    Case("migraphx", "-o migraphx --quantize int8", "onnxruntime", "1.12.0", 3e-2),
+    Case("migraphx", "-o migraphx --quantize int4", "onnxruntime", "1.17.0", 0.3),
     *(
-        Case(way, f"-o {format}{options}", "onnxruntime", oldest, bound)
+        Case(way, f"-o {format}{options}", "onnxruntime", "1.12.0", bound)
         for way, format in [("optimum", "onnx"), ("migraphx", "migraphx")]
-        for options, oldest, bound in [
-            ("", "1.12.0", 1e-4),
-            (" --precision f16", "1.12.0", 6e-3),
-            (" --quantize int8", "1.12.0", 3e-2),
-            (" --quantize int4", "1.17.0", 0.3),
-        ]
+        for options, bound in [("", 1e-4), (" --precision f16", 6e-3)]
     ),
 ]
 

@@ -1,4 +1,4 @@
-use wgc_driver::{Planned, Precision, Settings, Signal, Target};
+use wgc_driver::{Form, HalfRate, Planned, Precision, Settings, Signal, Target};
 use wgc_ir::{Constant, DType, Op, Rewriter};
 use wgc_targets::*;
 use wgc_whisper::miniature::{checkpoint, reciting};
@@ -150,5 +150,46 @@ fn pooled_silence_is_held_to_the_plain_model_with_its_whole_window() {
         assert_eq!(layers.filter(|layer| layer.name.starts_with("encoder") && layer.error.is_some()).count(), 4);
         assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
         assert!(verification.accuracy.unwrap().kl > 1e-9, "{}", target.consumer());
+    }
+}
+
+#[test]
+fn half_rate_serves_every_target_with_graphs_alone_and_with_all_else() {
+    for target in all().into_iter().filter(|target| target.contract().form == Form::Graphs) {
+        let mut sizes = *model_for(&*target).dimensions();
+        (sizes.encoder.positions, sizes.vocabulary) = (150, 600);
+        let (model, mut alone) = (reciting(&checkpoint(sizes, 1), TEXT), Settings::new("mini"));
+        alone.half_rate = Some(HalfRate::Usual);
+        let mut combined = alone.clone();
+        combined.quantization = Some("int8".into());
+        combined.pool_silence = wgc_driver::can_use(&*target, "pool-silence");
+        combined.audio_ctx = (target.contract().static_shapes && combined.pool_silence).then_some(50);
+        for (settings, is_calibrated) in [(alone, false), (combined, true)] {
+            let mut jobs = [wgc_driver::Job { target: &*target, settings }];
+            let (_folder, other_speech) = recording(0.7, syllables, None);
+            is_calibrated.then(|| wgc_evaluate::calibrate(&model, &mut jobs, &other_speech, &()).unwrap());
+            let verification = verify(Planned::new(&model, &*target, &jobs[0].settings).unwrap());
+            assert_eq!(verification.faults, [""; 0], "{}", target.consumer());
+            assert!(verification.accuracy.unwrap().kl > 1e-9, "{}", target.consumer());
+        }
+    }
+}
+
+#[test]
+fn a_short_window_ends_with_the_last_positions_and_fails_speech_that_reaches_them() {
+    let mut sizes = *model_for(&GgmlWhisperCpp).dimensions();
+    sizes.encoder.positions = 100;
+    let model = reciting(&checkpoint(sizes, 1), TEXT);
+    let table =
+        |model: &wgc_whisper::Checkpoint| model.weight("encoder.embed_positions.weight").unwrap().to_vec().unwrap();
+    let (whole, short) = (table(&model), table(&model.with_audio_positions(64).unwrap()));
+    assert_eq!(short, [&whole[..48 * 128], &whole[84 * 128..]].concat());
+    // The speech lasts for 45 positions.
+    for target in [&GgmlWhisperCpp as &dyn Target, &CoreMlWhisperCpp, &OpenVinoWhisperCpp] {
+        for (window, failing) in [(64, vec![]), (56, vec!["window"])] {
+            let mut settings = Settings::new("mini");
+            settings.audio_ctx = Some(window);
+            assert_eq!(failed(&verify(Planned::new(&model, target, &settings).unwrap())), failing);
+        }
     }
 }

@@ -102,7 +102,7 @@ fn a_ggml_file_reads_back_with_its_vocabulary() {
     assert!(!read.vocabulary().unwrap().is_assumed());
 
     let stderr = workspace.compile("ggml/ggml-mini.bin -o ggml --quantize q8_0 --name x", 0);
-    assert!(stderr.lines().all(|warning| warning.contains("takes 1 s at a time")), "{stderr}");
+    assert!(stderr.lines().all(|warning| warning.contains("at most 1 s")), "{stderr}");
     let before = fs::read(workspace.path("ggml/ggml-mini.bin")).unwrap();
     workspace.compile("ggml/ggml-mini.bin -o ggml", 1);
     assert!(fs::read(workspace.path("ggml/ggml-mini.bin")).unwrap() == before);
@@ -163,6 +163,18 @@ fn wgcs_own_onnx_reads_back_to_the_same_weights() {
         workspace.compile(&format!("mini.safetensors -o {options} --fold-layer-norm false"), 0);
         assert_eq!(worst_error(&workspace.open(model), &weights), 0.0, "{options}");
     }
+}
+
+#[test]
+fn a_table_whose_codes_are_gathered_reads_back_as_one_that_is_decoded_whole() {
+    let workspace = Workspace::new(&weights(dimensions(MULTILINGUAL)));
+    let [gathered, whole] = ["onnx", "migraphx"].map(|format| {
+        workspace.compile(&format!("mini.safetensors -o {format} --quantize int8"), 0);
+        let model = workspace.open(format);
+        assert!(model.untied_output().is_none());
+        model.weight("decoder.embed_tokens.weight").unwrap().to_vec().unwrap()
+    });
+    assert!(gathered == whole);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::{Sandbox, TEXT, beeps, sized};
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.save("m.safetensors", &model(), |_, _| {});
-    for (name, seconds) in [("a", 0.3), ("deep/b", 1.7), ("deep/c", 0.6)] {
+    for (name, seconds) in [("a", 0.3), ("deep/b", 0.9), ("deep/c", 0.6)] {
         sandbox.write(&format!("speech/{name}.wav"), beeps(seconds));
     }
     sandbox
@@ -30,7 +30,7 @@ fn word_errors_are_counted_against_the_texts() {
         (&untexted["clips"], &untexted["wer"], &untexted["reference_wer"]),
         (&json!(3), &json!(null), &json!(null))
     );
-    assert!((untexted["seconds"].as_f64().unwrap() - 2.6).abs() < 1e-3 && untexted["changed_words"] == 0.0);
+    assert!((untexted["seconds"].as_f64().unwrap() - 1.8).abs() < 1e-3 && untexted["changed_words"] == 0.0);
 
     assert!(sandbox.succeed("verify m.safetensors -o openvino --audio speech").stderr.contains("no texts were found"));
     sandbox.write("speech/a.txt", TEXT.to_uppercase());

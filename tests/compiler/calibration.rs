@@ -12,7 +12,7 @@ fn sandbox() -> Sandbox {
     let model = sized(|sizes| sizes.decoder.iter_mut().for_each(|decoder| decoder.positions = 12));
     sandbox.save("m.safetensors", &model, |_, _| {});
     sandbox.write("speech/a.flac", fs::read(SPEECH).unwrap());
-    sandbox.write("speech/b.wav", beeps(1.5));
+    sandbox.write("speech/b.wav", beeps(0.9));
     sandbox
 }
 

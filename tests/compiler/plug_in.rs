@@ -78,6 +78,18 @@ fn the_emitter_passes_the_suite_for_static_f32_modules() {
     let refused = wgc::suite::check(&emitter::Nnef).unwrap();
     assert_eq!(
         refused,
-        ["causal", "indices", "half", "int8", "int4", "palettes", "symbolic", "state", "nonzero", "rounded"]
+        [
+            "causal",
+            "indices",
+            "half",
+            "int8",
+            "int4",
+            "palettes",
+            "symbolic",
+            "state",
+            "nonzero",
+            "rounded",
+            "rounded_int8"
+        ]
     );
 }

@@ -171,7 +171,7 @@ fn read_file(path: &Path, views: &Arc<Views>) -> MatchResult<Contents> {
     let is_compiled = model.metadata_props.iter().any(|entry| entry.key == "wgc.version");
     let mut contents = halves::recover(&graph).map_err(|fault| match fault {
         Fault::Refused(_) if is_compiled => {
-            let reason = "was compiled by wgc into a form that it does not read, as with pooled silence, 8-bit arithmetic \
+            let reason = "was compiled by wgc into a form that it does not read, as with pooled silence, half rate, 8-bit arithmetic \
                           or sherpa-onnx's halves. Give the checkpoint that it was made from";
             Error::unsupported(path, reason).into()
         }

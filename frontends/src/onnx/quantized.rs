@@ -22,8 +22,11 @@ impl<'a> Graph<'a> {
             if UNREAD.iter().any(|part| node.op_type.contains(part)) {
                 return Err(self.refuse(format!("is quantized with {}, which wgc does not read", node.op_type)));
             }
-            let Some((plain, coding)) =
-                self.integer_product(node).or_else(|| block_product(node)).or_else(|| self.conversion(node))
+            let Some((plain, coding)) = self
+                .integer_product(node)
+                .or_else(|| block_product(node))
+                .or_else(|| self.conversion(node))
+                .or_else(|| self.decoded_rows(node))
             else {
                 continue;
             };
@@ -65,6 +68,20 @@ impl<'a> Graph<'a> {
             (codes.into(), Coding { scales: node.operand(1).into(), zero_points: node.operand(2).into(), layout })
         });
         Some((copy, coding))
+    }
+
+    /// `(codes[i] - zero_points[i]) · scales[i]`
+    fn decoded_rows(&self, node: &'a Node) -> Option<(Node, Option<(String, Coding)>)> {
+        let lookup = |name| {
+            let gather = self.producer(self.skip(name, Node::is_copy)).filter(|node| node.is("Gather"))?;
+            self.tensor(gather.operand(0)).map(|_| gather)
+        };
+        let steps = self.producer(node.operand(0)).filter(|steps| node.is("Mul") && steps.is("Sub"))?;
+        let (codes, zero_points, scales) =
+            (lookup(steps.operand(0))?, lookup(steps.operand(1))?, lookup(node.operand(1))?);
+        let [table, zero_points, scales] = [codes, zero_points, scales].map(|gather| gather.operand(0).to_owned());
+        let coding = Coding { scales, zero_points, layout: Layout::Channels(Some(0)) };
+        Some((like(node, "Identity", &[codes.output.first()?], Vec::new()), Some((table, coding))))
     }
 
     /// The weight that a tensor of codes stands for.

@@ -27,7 +27,7 @@ pub struct DistinctRows {
     /// `[B, N, D]`
     pub rows: Value,
     selection: Option<Selection>,
-    is_halved: bool,
+    repeats: RepeatedRows,
 }
 
 impl RepeatedRows {
@@ -64,7 +64,7 @@ impl RepeatedRows {
         builder.set_scope(SCOPE);
         let Some(grid) = self.grid() else {
             let rows = if is_halved { builder.apply(Op::AveragePairs { axis: 1 }, &[whole])? } else { whole };
-            return Ok(DistinctRows { rows, selection: None, is_halved });
+            return Ok(DistinctRows { rows, selection: None, repeats: *self });
         };
         let exact = match self.pooling.and_then(|pooling| pooling.speech) {
             Some(speech) => ExactGroups::Fixed(grid.groups_for(speech)),
@@ -77,7 +77,7 @@ impl RepeatedRows {
         Ok(DistinctRows {
             rows: builder.apply(Op::Take { axis: 1 }, &[whole, firsts])?,
             selection: Some(selection),
-            is_halved,
+            repeats: *self,
         })
     }
 
@@ -86,7 +86,7 @@ impl RepeatedRows {
         builder.set_scope(SCOPE);
         let [_, length, _] = builder.dims(rows)?;
         let selection = self.grid().map(|grid| Selection::of_length(builder, self.at_final_rate(grid), length));
-        Ok(DistinctRows { rows, selection: selection.transpose()?, is_halved: self.is_halved })
+        Ok(DistinctRows { rows, selection: selection.transpose()?, repeats: *self })
     }
 }
 
@@ -104,9 +104,16 @@ impl DistinctRows {
             let each = builder.binary(Binary::Mul, probabilities, shares)?;
             probabilities = selection.repeat(builder, each, axis)?;
         }
-        if self.is_halved {
+        if let RepeatedRows { positions, is_halved: true, .. } = self.repeats {
             let each = builder.binary_scalar(Binary::Mul, probabilities, 0.5)?;
-            probabilities = builder.apply(Op::RepeatTwice { axis }, &[each])?;
+            // A cache that is an input may have a symbolic length.
+            probabilities = match builder.type_of(each).shape[axis].fixed() {
+                Some(_) => builder.apply(Op::RepeatTwice { axis }, &[each])?,
+                None => {
+                    let pairs = vector(builder, DType::I64, (0..positions).map(|position| position / 2))?;
+                    builder.apply(Op::Take { axis }, &[each, pairs])?
+                }
+            };
         }
         Ok(probabilities)
     }

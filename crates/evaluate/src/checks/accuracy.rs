@@ -102,10 +102,11 @@ pub(crate) fn word_times(&WordTimes { tokens, moved, .. }: &WordTimes, remedy: &
     Check::at_most("word_times", Question::Accuracy, [share, limit], detail, (FaultKind::MovedWordTimes, message))
 }
 
-/// For a consumer that would skip what does not fit a short window.
+/// For a consumer that would skip what does not fit a short window. The built-in clip is not the user's, so it may be longer.
 pub(crate) fn window(reference: &Reference, Compiled { request, plan, .. }: &Compiled) -> Option<Check> {
     let (Contract { name, steps_thirty_seconds, .. }, model) = (&plan.recipe.contract, &request.model);
-    if !steps_thirty_seconds || model.dimensions().encoder.positions >= FULL_WINDOW {
+    let is_run = plan.program.is_some() && reference.config.clips[0].path().is_some();
+    if !(is_run && *steps_thirty_seconds && model.dimensions().encoder.positions < FULL_WINDOW) {
         return None;
     }
     let seconds = |samples: usize| samples as f64 / SAMPLE_RATE as f64;

@@ -267,18 +267,19 @@ proptest! {
     }
 }
 
+const TOKENS: &str = r#"
+    input "ids" %ids : i64[1,1]
+    %table = constant(weight("table", [4,32]))
+    %token = gather %table %ids
+    %scores = linear %token %table
+    output "scores" %scores
+"#;
+
 #[test]
 fn audio_is_rounded_once_by_rows_and_tokens_in_blocks() {
-    let tokens = r#"
-        input "ids" %ids : i64[1,1]
-        %table = constant(weight("table", [4,32]))
-        %token = gather %table %ids
-        %scores = linear %token %table
-        output "scores" %scores
-    "#;
     let signed = quantize(["query", "key", "value", "attention"].map(|scope| (scope, Scheme::Signed8)));
     insta::assert_snapshot!(check(
-        &parse(&format!("{BLOCK}{tokens}")),
+        &parse(&format!("{BLOCK}{TOKENS}")),
         &[&signed, &RoundActivations::Signed { has_blocks: true }],
         2e-2
     ));
@@ -286,14 +287,7 @@ fn audio_is_rounded_once_by_rows_and_tokens_in_blocks() {
 
 #[test]
 fn unsigned_weights_get_a_rounded_input_only_from_tokens() {
-    let tokens = r#"
-        input "ids" %ids : i64[1,1]
-        %table = constant(weight("table", [4,32]))
-        %token = gather %table %ids
-        %scores = linear %token %table
-        output "scores" %scores
-    "#;
     let unsigned = quantize(["query", "key", "value", "attention"].map(|scope| (scope, Scheme::Int8)));
-    let text = check(&parse(&format!("{BLOCK}{tokens}")), &[&unsigned, &RoundActivations::UnsignedOnTokens], 2e-2);
+    let text = check(&parse(&format!("{BLOCK}{TOKENS}")), &[&unsigned, &RoundActivations::UnsignedOnTokens], 2e-2);
     assert_eq!((text.matches("= round").count(), text.matches("= round(block=32)").count()), (1, 1), "{text}");
 }

@@ -48,7 +48,7 @@ impl HalfRate {
     /// How many of an encoder's layers keep the full rate. `docs/speed.md` has the measurements.
     pub fn full_layers(self, depth: usize) -> usize {
         match self {
-            Self::Usual => 2.min(depth - 1),
+            Self::Usual => (depth / 8).max(2).min(depth - 1),
             Self::After(layers) => layers,
         }
     }

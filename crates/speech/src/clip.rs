@@ -18,7 +18,7 @@ const BUILT_IN_TEXT: &str = "The weather was cold this morning, so we stayed at 
     In the afternoon, the sun came out, and the children went to play in the garden.";
 const MAX_PIPED_BYTES: u64 = 256 << 20;
 
-/// A recording or a segment of one, which is opened anew each time that it is heard.
+/// A recording or a segment of one, which is opened anew each time that it is read.
 #[derive(Debug, Clone)]
 pub struct Clip {
     name: String,

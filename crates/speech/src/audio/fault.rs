@@ -1,4 +1,4 @@
-//! Why a recording cannot be heard, and what to do about it.
+//! Why a recording cannot be read, and what to do about it.
 
 use std::io;
 use std::path::Path;
@@ -45,8 +45,8 @@ pub(crate) enum Fault {
     NotNumbers,
     #[error("all {0:.1} s are silence, which would show nothing. {WHAT_TO_GIVE}")]
     Silence(f64),
-    #[error("it holds {heard:.1} s of the {promised:.1} s in its header, so its text will not fit. Copy it again")]
-    CutShort { heard: f64, promised: f64 },
+    #[error("it holds {read:.1} s of the {promised:.1} s in its header, so its text will not fit. Copy it again")]
+    CutShort { read: f64, promised: f64 },
     #[error("it is cut short at {0:.1} s, in the middle of a packet, so its text will not fit. Copy it again")]
     Unfinished(f64),
     #[error("the recording ends at {0:.1} s, before this segment does. Give the segment's times in seconds")]

@@ -38,7 +38,7 @@ pub(crate) struct Recording {
     container: Container,
     decoder: Decoder,
     segment: Span,
-    /// The stretches of the track to hear, in order.
+    /// The stretches of the track to read, in order.
     kept: Vec<Span>,
     channels: Vec<Vec<f32>>,
     mixer: Mixer,
@@ -46,7 +46,7 @@ pub(crate) struct Recording {
     rate: Option<usize>,
     /// Where in the track the next packet starts, in seconds.
     position: f64,
-    frames_heard: u64,
+    frames_read: u64,
     last_packet: Option<Packet>,
     loss: Option<Loss>,
     /// Whether the file ended where its reader expected more.
@@ -91,7 +91,7 @@ impl Recording {
             mixer: Mixer::default(),
             rate: None,
             position: 0.0,
-            frames_heard: 0,
+            frames_read: 0,
             last_packet: None,
             loss: None,
             ended_early: false,
@@ -104,8 +104,8 @@ impl Recording {
         Some(seconds).filter(|&seconds| seconds > 0.0 && seconds.is_finite())
     }
 
-    pub(super) fn seconds_heard(&self) -> f64 {
-        self.rate.map_or(0.0, |rate| self.frames_heard as f64 / rate as f64)
+    pub(super) fn seconds_read(&self) -> f64 {
+        self.rate.map_or(0.0, |rate| self.frames_read as f64 / rate as f64)
     }
 
     /// The next samples and their rate, which is always the same.
@@ -122,21 +122,21 @@ impl Recording {
         }
         self.position += count as f64 / rate as f64;
         let samples = self.mixer.mix(&self.channels);
-        self.frames_heard += samples.len() as u64;
+        self.frames_read += samples.len() as u64;
         if samples.iter().all(|sample| sample.is_finite()) { Ok(Some((samples, rate))) } else { Err(Fault::NotNumbers) }
     }
 
     /// After the last block, refuses a recording that lacks too much. One that `must_be_whole` may not be cut short.
     pub(super) fn check_end(&self, must_be_whole: bool) -> Result<(), Fault> {
-        let heard = self.seconds_heard();
-        if let Some(loss) = self.loss.as_ref().filter(|loss| loss.seconds > MAX_LOST_SHARE * (heard + loss.seconds)) {
+        let read = self.seconds_read();
+        if let Some(loss) = self.loss.as_ref().filter(|loss| loss.seconds > MAX_LOST_SHARE * (read + loss.seconds)) {
             return Err(loss.fault());
         }
         if must_be_whole && !self.is_past_kept() {
             self.check_whole()?;
         }
         let end = self.segment.start + seconds_before(&self.kept, self.position);
-        check_segment(self.segment, if self.frames_heard == 0 { self.position.min(end) } else { end })
+        check_segment(self.segment, if self.frames_read == 0 { self.position.min(end) } else { end })
     }
 
     fn check_whole(&self) -> Result<(), Fault> {
@@ -153,10 +153,10 @@ impl Recording {
             container.seconds().filter(|_| self.ended_early && container.is(&[FORMAT_ID_MKV, FORMAT_ID_ISOMP4]));
         let is_rough = container.is(&[FORMAT_ID_MP3, FORMAT_ID_MKV]) && !is_unfinished;
         let slack = |end: f64| if is_rough { ROUGH_SLACK_SECONDS.min(MAX_LOST_SHARE * end) } else { SLACK_SECONDS };
-        let heard = self.seconds_heard();
+        let read = self.seconds_read();
         match container.exact_seconds().or(stated) {
             Some(end) if self.position + slack(end) < end => {
-                Err(Fault::CutShort { heard, promised: seconds_before(&self.kept, end) })
+                Err(Fault::CutShort { read, promised: seconds_before(&self.kept, end) })
             }
             // Past its stated end, the file is several that were joined, or has fragments.
             Some(end) if self.position <= end + SLACK_SECONDS => Ok(()),

@@ -1,4 +1,4 @@
-//! Cuts a recording into pieces that a model can hear, between words where it can.
+//! Cuts a recording into pieces that fit a model's window, between words where it can.
 
 use std::mem;
 
@@ -60,7 +60,7 @@ impl Windows {
         if self.pending.is_empty() {
             return Err(Fault::EmptyRecording);
         }
-        if self.demands.sound && !self.has_sound { Err(Fault::Silence(recording.seconds_heard())) } else { Ok(()) }
+        if self.demands.sound && !self.has_sound { Err(Fault::Silence(recording.seconds_read())) } else { Ok(()) }
     }
 }
 

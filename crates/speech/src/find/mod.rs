@@ -102,8 +102,8 @@ impl Speech {
             warnings.extend(listing("Unpack these archives first", files.names(Role::Archive)));
             warnings.extend(listing("No column of audio was found in", files.names(Role::Parquet)));
         } else if purpose == Purpose::Measuring && speech.clips.iter().all(|clip| clip.text().is_none()) {
-            let is_heard_in = |file: &File| file.role == Role::Parquet && speech.clips[0].is_embedded();
-            let tables = files.iter().filter(|file| file.may_hold_texts() && !is_heard_in(file));
+            let holds_the_audio = |file: &File| file.role == Role::Parquet && speech.clips[0].is_embedded();
+            let tables = files.iter().filter(|file| file.may_hold_texts() && !holds_the_audio(file));
             let heading = "No texts were taken from these tables. Name one, or save yours as metadata.csv";
             warnings.extend(listing(heading, tables.map(|file| &file.name)));
         }

@@ -1,4 +1,4 @@
-//! One Parquet file of a data set. Its names and texts are read at once, and a row's audio only when it is heard.
+//! One Parquet file of a data set. Its names and texts are read at once, and a row's audio only when it is needed.
 
 mod column;
 mod large_page;

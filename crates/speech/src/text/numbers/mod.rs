@@ -40,7 +40,7 @@ pub(super) fn to_figures(text: &str) -> String {
     let (mut writer, mut at) = (NumberWriter::default(), 0);
     while at < words.len() {
         let previous = at.checked_sub(1).map_or("", |before| words[before]);
-        at += writer.hear(Word::of(previous), words[at], words.get(at + 1).unwrap_or(&""));
+        at += writer.take(Word::of(previous), words[at], words.get(at + 1).unwrap_or(&""));
     }
     writer.end_number("");
     ONE.apply(&CENTS.apply(&writer.written.join(" ")))
@@ -57,7 +57,7 @@ struct NumberWriter {
 
 impl NumberWriter {
     /// Gives how many words it took: `word` alone, or `next` too.
-    fn hear(&mut self, previous: Word, word: &str, next: &str) -> usize {
+    fn take(&mut self, previous: Word, word: &str, next: &str) -> usize {
         let in_number = self.number.is_some();
         let after_point = matches!(&self.number, Some(Number::Digits(digits)) if digits.ends_with('.'));
         match (Word::of(word), Word::of(next)) {

@@ -1,4 +1,4 @@
-"""Pooled silence, half rate and 8-bit arithmetic in the real runtimes: the words stay, and the work that should go is gone."""
+"""The speed-ups in the real runtimes: the words stay, and the work that should go is gone."""
 
 import collections
 import json

@@ -56,7 +56,7 @@ fn each_kind_of_target_gets_closer_at_the_same_size() {
 fn the_bytes_follow_from_the_sound_and_not_from_names_or_threads() {
     let sandbox = sandbox();
     sandbox.write("renamed/z.flac", fs::read(SPEECH).unwrap());
-    sandbox.write("renamed/deep/a.wav", beeps(1.5));
+    sandbox.write("renamed/deep/a.wav", beeps(0.9));
     sandbox.write("renamed/metadata.csv", "not, a\n\"table");
     let compile = "compile m.safetensors -o openvino --for genai --quantize int4";
     let report = sandbox.json(&format!("{compile} --calibrate speech --out-dir one"));

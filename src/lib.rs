@@ -1,4 +1,4 @@
-//! Compiles Whisper checkpoints to Core ML, OpenVINO, ONNX, ggml, CTranslate2 and MLX.
+//! Compiles Whisper checkpoints to Core ML, OpenVINO, ONNX, ggml, GGUF, CTranslate2 and MLX, and back to PyTorch.
 //!
 //! ```no_run
 //! let checkpoint = wgc::open("whisper-small.safetensors")?;
@@ -17,14 +17,14 @@
 #[cfg(feature = "cli")]
 pub mod cli;
 
-/// Runs compiled models on speech: to verify them, to compare them, and to calibrate their weights.
+/// Runs compiled models on speech: to verify them, to compare them, to fit a size, and to calibrate their weights.
 #[cfg(feature = "evaluate")]
 pub mod evaluate {
     pub use wgc_evaluate::{
         Accuracy, Check, ClipAccuracy, Comparison, Derailment, Fault, FaultKind, GraphReport, LayerReport,
         OutputReport, Question, Reference, Row, Run, SpeechUsed, Timestamps, Transcripts, Verdict, Verification,
-        VerifyOptions, WindowTranscripts, WordTimes, calibrate, check_runtime, compare, jobs_for_modes, transcribe,
-        verify,
+        VerifyOptions, WindowTranscripts, WordTimes, best_model, calibrate, check_runtime, compare, fit,
+        jobs_for_modes, transcribe, verify,
     };
     pub use wgc_speech::{Clip, Error as SpeechError, Speech};
 }

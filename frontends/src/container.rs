@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::sniff::{self, Format};
 use crate::strided::Views;
-use crate::{ctranslate2, ggml, layout, limits, numpy, onnx, pytorch, safetensors, zip};
+use crate::{ctranslate2, ggml, gguf, layout, limits, numpy, onnx, pytorch, safetensors, zip};
 
 #[derive(Deserialize)]
 struct Index {
@@ -25,6 +25,7 @@ pub(crate) fn read(path: &Path) -> Result<Contents> {
         Some(Format::Onnx) => onnx::read_set(path.parent().unwrap_or(path), Some(path)),
         Some(Format::Json) => read_indexed(path),
         Some(Format::Ggml) => ggml::read(&file),
+        Some(Format::Gguf) => gguf::read(&file),
         Some(Format::CTranslate2) => ctranslate2::read(&file),
         _ => match layout::numbered_shards(path) {
             Some(shards) => read_shards(path, shards),
@@ -44,7 +45,7 @@ fn read_part(path: &Path, views: &Arc<Views>) -> Result<Contents> {
         },
         Some(Format::PytorchLegacy) => pytorch::read_legacy(&file, views),
         _ => Err(file.unsupported(
-            "is not a model that wgc reads. Give a safetensors, PyTorch, ONNX, ggml, CTranslate2 or MLX file, or the folder of one",
+            "is not a model that wgc reads. Give a safetensors, PyTorch, ONNX, ggml, GGUF, CTranslate2 or MLX file, or the folder of one",
         )),
     }
 }

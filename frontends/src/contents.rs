@@ -4,18 +4,27 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
-use wgc_codecs::huggingface::read_json;
+use wgc_codecs::huggingface::{Tokenizer, read_json};
 use wgc_ir::Constant;
-use wgc_whisper::{HeadCounts, Provenance};
+use wgc_whisper::{HeadCounts, Provenance, mel};
 
 use crate::error::{Error, Result};
 use crate::model::UncheckedModel;
 use crate::names::{self, Root};
 use crate::stored::{Entry, Integers, Stored};
-use crate::{limits, wrappers};
+use crate::{factored, limits, wrappers};
 
 /// More than this many models in one file are not told apart.
 const MAX_ROOTS: usize = 16;
+/// The official files' mel filters differ from computed ones by rounding only.
+const FILTER_TOLERANCE: f32 = 1e-5;
+
+/// The tokens that a container holds itself.
+pub(crate) enum OwnTokens {
+    /// Those of text. The special ones follow in OpenAI's order.
+    Ordinary(Vec<Vec<u8>>),
+    Listed(Tokenizer),
+}
 
 pub(crate) struct Contents {
     /// The file that errors about the model as a whole name.
@@ -24,8 +33,7 @@ pub(crate) struct Contents {
     /// Those of the tensors that are integers.
     pub(crate) integers: BTreeMap<String, Integers>,
     pub(crate) heads: HeadCounts,
-    /// The text tokens, if the container has its own.
-    pub(crate) tokens: Option<Vec<Vec<u8>>>,
+    pub(crate) tokens: Option<OwnTokens>,
     /// The mel filters, if the container has other ones than Whisper's.
     pub(crate) mel_filters: Option<Constant>,
     pub(crate) provenance: Provenance,
@@ -63,6 +71,19 @@ impl Contents {
 
     pub(crate) fn warn(&mut self, warning: impl std::fmt::Display) {
         self.provenance.warnings.push(format!("{}: {warning}", self.path.display()));
+    }
+
+    /// Takes the file's mel filters, unless they are Whisper's.
+    pub(crate) fn keep_unusual_filters(&mut self, stored: Constant) {
+        let is_near = |(usual, stored): (&f32, f32)| (usual - stored).abs() < FILTER_TOLERANCE;
+        let is_usual = stored.row_len() == mel::FREQUENCIES && {
+            let usual = mel::filters(stored.row_count()).to_vec().unwrap_or_default();
+            stored.to_vec().is_ok_and(|stored| usual.iter().zip(stored).all(is_near))
+        };
+        if !is_usual {
+            self.warn("has mel filters of its own, which only whisper.cpp, transcribe.cpp and WhisperKit will use");
+            self.mel_filters = Some(stored);
+        }
     }
 
     /// The `config.json` among the side files, unless it is transformers'. It then counts with the weights.
@@ -116,6 +137,7 @@ impl Contents {
                 return Err(Error::damaged(&self.path, format!("holds tensor {stored_name} under two names")));
             }
         }
+        factored::multiply_out(&self.path, &mut weights)?;
         if let Some(reason) = wrappers::speechbrain(weights.keys()).or_else(|| wrappers::unknown(&weights)) {
             return Err(Error::unsupported(&self.path, reason));
         }

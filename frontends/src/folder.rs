@@ -8,7 +8,7 @@ use crate::file::InputFile;
 use crate::layout::{self, ADAPTER_CONFIG, ONNX_FOLDER};
 use crate::paths::{file_name, file_names, list};
 use crate::sniff::{self, Format};
-use crate::{adapter, container, ctranslate2, mlx, onnx};
+use crate::{adapter, container, ctranslate2, gguf, mlx, onnx};
 
 pub(crate) fn read(folder: &Path) -> Result<Contents> {
     let names = layout::usual_weights(folder.join(ADAPTER_CONFIG).exists());
@@ -79,6 +79,7 @@ fn removes(model: &Contents) -> u8 {
         ctranslate2::CONTAINER => CONVERTED,
         // mlx-whisper prefers its safetensors too.
         "npz" => CONVERTED + 1,
+        gguf::CONTAINER => CONVERTED + 2,
         _ if mlx::is_mlx(model) => CONVERTED,
         _ => 0,
     }
@@ -89,7 +90,7 @@ fn no_model(folder: &Path, folders: &[PathBuf]) -> Error {
     let reason = if is_core_ml(folder) || folders.iter().any(|path| is_core_ml(path)) {
         sniff::other_runtime("a Core ML model")
     } else if folders.is_empty() {
-        "holds no weights. Give a folder with model.safetensors, or with a PyTorch, ONNX, ggml, CTranslate2 or MLX model".into()
+        "holds no weights. Give a folder with model.safetensors, or with a PyTorch, ONNX, ggml, GGUF, CTranslate2 or MLX model".into()
     } else {
         format!("holds no weights itself. Give the folder that does, perhaps one of: {}", file_names(folders))
     };

@@ -6,14 +6,11 @@ use wgc_codecs::ggml::{self, Header, Record};
 use wgc_ir::Constant;
 use wgc_whisper::{HeadCounts, mel};
 
-use crate::contents::Contents;
+use crate::contents::{Contents, OwnTokens};
 use crate::error::{Error, Result};
 use crate::file::{HeaderReader, InputFile};
 use crate::limits;
 use crate::stored::{Encoding, Run};
-
-/// The official files' filters differ from computed ones by rounding only.
-const FILTER_TOLERANCE: f32 = 1e-5;
 
 pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
     let mut reader = file.header_at(0);
@@ -42,24 +39,15 @@ pub(crate) fn read(file: &Arc<InputFile>) -> Result<Contents> {
             file.damaged(format!("is truncated: it has {found} of the {expected} tensors that its header implies"))
         );
     }
-    if !has_usual_filters(&header) {
-        contents.warn("has mel filters of its own, which only whisper.cpp and WhisperKit will use");
-        let shape = [header.mels as usize, mel::FREQUENCIES];
-        contents.mel_filters =
-            Some(Constant::lazy(&file.path.to_string_lossy(), "mel filters", &shape, header.filters));
-    }
+    let (path, shape) = (file.path.to_string_lossy(), [header.mels as usize, mel::FREQUENCIES]);
+    contents.keep_unusual_filters(Constant::lazy(&path, "mel filters", &shape, header.filters));
     contents.heads =
         HeadCounts { encoder: Some(header.encoder.heads as usize), decoder: Some(header.decoder.heads as usize) };
-    contents.tokens = Some(header.tokens);
+    contents.tokens = Some(OwnTokens::Ordinary(header.tokens));
     Ok(contents)
 }
 
-fn has_usual_filters(header: &Header) -> bool {
-    let usual = mel::filters(header.mels as usize).to_vec().unwrap_or_default();
-    usual.iter().zip(&header.filters).all(|(usual, stored)| (usual - stored).abs() < FILTER_TOLERANCE)
-}
-
-fn explain(reader: &HeaderReader, error: ggml::Error) -> Error {
+pub(crate) fn explain(reader: &HeaderReader, error: ggml::Error) -> Error {
     match error {
         ggml::Error::Io(error) => reader.explain(error),
         ggml::Error::Malformed(cause) => reader.file.damaged(cause),

@@ -9,11 +9,14 @@ mod container;
 mod contents;
 mod ctranslate2;
 mod error;
+mod factored;
 mod file;
 mod folder;
 mod ggml;
+mod gguf;
 mod layout;
 mod limits;
+mod low_rank;
 mod mlx;
 mod model;
 mod names;
@@ -71,7 +74,7 @@ pub fn assemble(
 /// Without `find_base`, the model is itself the base of an adapter.
 fn load(path: &Path, find_base: Option<&mut FindBase>) -> Result<UncheckedModel, Error> {
     let mut contents = if path.is_dir() { folder::read(path) } else { container::read(path) }?;
-    // A ggml file is complete in itself, and often lies among the files of other models.
+    // A ggml or GGUF file is complete in itself, and often lies among the files of other models.
     if contents.tokens.is_none() {
         contents.provenance.side_files = side_files::find(&contents.path);
     }

@@ -8,6 +8,7 @@ use wgc_ir::Constant;
 use wgc_whisper::vocabulary::Vocabulary;
 use wgc_whisper::{Checkpoint, HeadCounts, Provenance};
 
+use crate::contents::OwnTokens;
 use crate::error::{Error, Result};
 use crate::names::{EMBEDDING, OUTPUT};
 use crate::{prompt, vocabulary};
@@ -18,8 +19,7 @@ pub(crate) struct UncheckedModel {
     pub(crate) path: PathBuf,
     pub(crate) weights: BTreeMap<String, Constant>,
     pub(crate) heads: HeadCounts,
-    /// The text tokens, if the container has its own.
-    pub(crate) tokens: Option<Vec<Vec<u8>>>,
+    pub(crate) tokens: Option<OwnTokens>,
     /// The mel filters, if the container has other ones than Whisper's.
     pub(crate) mel_filters: Option<Constant>,
     pub(crate) provenance: Provenance,
@@ -54,7 +54,10 @@ impl UncheckedModel {
             .map_err(|source| Error::Model { path: self.path, source })?
             .with_provenance(self.provenance);
         Ok(prompt::attach(match self.tokens {
-            Some(tokens) => checkpoint.with_vocabulary(|size| Vocabulary::from_ordinary(tokens, size)),
+            Some(OwnTokens::Ordinary(tokens)) => {
+                checkpoint.with_vocabulary(|size| Vocabulary::from_ordinary(tokens, size))
+            }
+            Some(OwnTokens::Listed(tokenizer)) => checkpoint.with_vocabulary(|size| vocabulary::fit(tokenizer, size)),
             None => vocabulary::attach(checkpoint),
         }))
     }

@@ -21,7 +21,8 @@ struct Config<'a> {
 impl<'a> Config<'a> {
     fn read(files: &'a Provenance, name: &'a str) -> Result<Self, Error> {
         let Some(path) = files.side_file(name) else {
-            return Ok(Self { path: Path::new(name), keys: BTreeMap::new() });
+            let keys = if name == "generation_config.json" { files.generation.clone() } else { BTreeMap::new() };
+            return Ok(Self { path: Path::new(name), keys });
         };
         Ok(Self { path, keys: read_json(path).map_err(|error| Error::SideFile(error.to_string()))? })
     }

@@ -143,6 +143,11 @@ impl<'a> Folder<'a> {
         if found.is_empty() {
             found = self.paths(|name| name.ends_with(".npz") && !name.contains("mel_filters"));
         }
+        if found.is_empty() {
+            found = self.paths(|name| name.ends_with(".gguf"));
+            let in_floats = |end| found.iter().find(|path| path.to_ascii_lowercase().ends_with(end)).cloned();
+            found = ["f32.gguf", "f16.gguf"].into_iter().find_map(in_floats).map_or(found, |best| vec![best]);
+        }
         if let Some(full) = found.iter().find(|path| path.contains(".fp32.")) {
             return Ok(vec![full.clone()]);
         }

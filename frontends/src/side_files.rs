@@ -12,6 +12,8 @@ use crate::model::UncheckedModel;
 use crate::names::{EMBEDDING, OUTPUT};
 use crate::paths::{folder_above, folder_name};
 
+const MODEL_TYPES: [&str; 2] = ["whisper", "lite-whisper"];
+
 #[derive(Default, Deserialize)]
 struct Config {
     model_type: Option<String>,
@@ -75,7 +77,7 @@ pub(crate) fn apply(model: &mut UncheckedModel) -> Result<()> {
     }
     let Some((path, config)) = config else { return check_audio(&files) };
     let width = model.weights.get("encoder.conv1.weight").map(|weight| weight.row_count());
-    let is_foreign = config.model_type.as_ref().is_some_and(|kind| kind != "whisper");
+    let is_foreign = config.model_type.as_ref().is_some_and(|kind| !MODEL_TYPES.contains(&kind.as_str()));
     let is_stray = match config.d_model {
         Some(stated) => Some(stated) != width,
         None => is_foreign,
@@ -104,7 +106,7 @@ pub(crate) fn apply(model: &mut UncheckedModel) -> Result<()> {
 pub(crate) fn name_architecture(files: &Provenance) -> Option<Error> {
     let path = files.side_file("config.json")?;
     let config: Config = read_json(path).ok()?;
-    (config.model_type.as_ref()? != "whisper").then(|| other_architecture(path, &config))
+    (!MODEL_TYPES.contains(&config.model_type.as_deref()?)).then(|| other_architecture(path, &config))
 }
 
 fn other_architecture(path: &Path, config: &Config) -> Error {

@@ -1,6 +1,6 @@
 //! Tells what a file is from its first bytes.
 
-use wgc_codecs::ggml;
+use wgc_codecs::{ggml, gguf, torch};
 
 use crate::error::Result;
 use crate::file::InputFile;
@@ -11,6 +11,7 @@ pub(crate) enum Format {
     Zip,
     PytorchLegacy,
     Ggml,
+    Gguf,
     CTranslate2,
     Onnx,
     /// The only JSON that leads to weights is an index of shards.
@@ -18,12 +19,9 @@ pub(crate) enum Format {
 }
 
 const HEAD_BYTES: u64 = 512;
-/// The number that the first pickle of a legacy PyTorch file holds.
-const LEGACY_MAGIC: &[u8] = 0x1950_a86a_20f9_469c_fc6c_u128.to_le_bytes().split_at(10).0;
 
 /// Files that we recognise and do not read: a mark, where it stands, and what it means.
-const OTHER_RUNTIMES: [(&[u8], usize, &str); 8] = [
-    (b"GGUF", 0, "a GGUF model"),
+const OTHER_RUNTIMES: [(&[u8], usize, &str); 7] = [
     (b"TFL3", 4, "a TensorFlow Lite model"),
     (b"\x89HDF", 0, "a TensorFlow model"),
     (b"\xa5model", 1, "a Flax model"),
@@ -33,7 +31,7 @@ const OTHER_RUNTIMES: [(&[u8], usize, &str); 8] = [
     (b"ftrt", 0, "a TensorRT engine"),
 ];
 
-/// The refusal of `what`, such as "a GGUF model".
+/// The refusal of `what`, such as "a Flax model".
 pub(crate) fn other_runtime(what: &str) -> String {
     format!("is {what}, which wgc does not read. Give the checkpoint that it was converted from")
 }
@@ -49,12 +47,13 @@ pub(crate) fn format(file: &InputFile) -> Result<Option<Format>> {
         [] => return Err(file.damaged("is empty")),
         [b'P', b'K', 3, 4, ..] => Format::Zip,
         _ if has(&ggml::MAGIC, 0) => Format::Ggml,
+        _ if has(&gguf::MAGIC, 0) => Format::Gguf,
         // The version, and then the kind of model after its length.
         [2..=15, 0, 0, 0, length @ 5..=64, 0, ..] if has(b"Spec\0", usize::from(length) + 1) => Format::CTranslate2,
         // No header comes near 4 GiB, and no text has four zeros in a row.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Format::Safetensors,
         // A pickle's first instruction. Protocol 4 puts a frame before the number.
-        [0x80, ..] if (0..16).any(|at| has(LEGACY_MAGIC, at)) => Format::PytorchLegacy,
+        [0x80, ..] if (0..16).any(|at| has(torch::MAGIC, at)) => Format::PytorchLegacy,
         // The IR version, then the producer, its version, the domain, the model's version, a comment or the graph.
         [0x08, 3..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a, ..] => Format::Onnx,
         [0x1f, 0x8b, ..] => return Err(file.unsupported("is a gzip archive. Unpack it and give the model inside")),

@@ -103,7 +103,7 @@ fn read_encoded(path: &Path, size: usize) -> Result<Vocabulary, Error> {
     )
 }
 
-fn fit(Tokenizer { vocabulary, added, merges }: Tokenizer, size: usize) -> Result<Vocabulary, Error> {
+pub(crate) fn fit(Tokenizer { vocabulary, added, merges }: Tokenizer, size: usize) -> Result<Vocabulary, Error> {
     let ordinary = vocabulary.into_iter().map(|(id, bytes)| (id, Token::new(bytes, TokenKind::Ordinary)));
     // The first multilingual tokenizers list the table's one empty token again, as a special one.
     let added = added.into_iter().filter(|token| !token.content.is_empty()).map(|token| {

@@ -208,7 +208,7 @@ fn decodes(encoding: Encoding, codes: &TensorType, floats: &[Dim], rest: &[&Tens
         (Encoding::Grouped, DType::I4 | DType::I8, [rows, width], [scales, groups], []) => {
             scales == rows && groups.fixed().is_some_and(|groups| divides(width, groups))
         }
-        (Encoding::Palette, DType::U4 | DType::U6, _, [entries], []) => *entries == 1 << codes.dtype.bits(),
+        (Encoding::Palette, DType::U2 | DType::U4 | DType::U6, _, [entries], []) => *entries == 1 << codes.dtype.bits(),
         _ => false,
     }
 }

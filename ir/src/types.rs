@@ -22,6 +22,8 @@ pub enum DType {
     U6,
     /// An unsigned 4-bit code, packed from the low bit.
     U4,
+    /// An unsigned 2-bit code, packed from the low bit.
+    U2,
     /// A signed 4-bit code, packed from the low bit.
     I4,
     /// A signed 8-bit code.
@@ -29,8 +31,19 @@ pub enum DType {
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 10] =
-        [Self::F32, Self::F16, Self::I64, Self::I32, Self::Bool, Self::U8, Self::U6, Self::U4, Self::I4, Self::I8];
+    pub(crate) const ALL: [Self; 11] = [
+        Self::F32,
+        Self::F16,
+        Self::I64,
+        Self::I32,
+        Self::Bool,
+        Self::U8,
+        Self::U6,
+        Self::U4,
+        Self::U2,
+        Self::I4,
+        Self::I8,
+    ];
 
     /// The stored size of one element.
     pub fn bits(self) -> usize {
@@ -41,6 +54,7 @@ impl DType {
             Self::Bool | Self::U8 | Self::I8 => 8,
             Self::U6 => 6,
             Self::U4 | Self::I4 => 4,
+            Self::U2 => 2,
         }
     }
 

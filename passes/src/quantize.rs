@@ -24,24 +24,30 @@ impl Pass for Quantize {
     }
 
     fn run(&self, module: &Module, notes: &mut Vec<Note>) -> Result<Module> {
-        let (uses, mut row_scales) = (module.uses(), HashMap::new());
+        let (uses, mut row_scales) = (module.uses(), HashMap::<Value, Constant>::new());
         module.rewrite(|builder, node, operands| match &node.op {
             _ if let Some((weight, storage)) = self.storage_of(node) => {
                 let value = node.result();
-                let is_weight_of = |reader: &&Node| match reader.call() {
+                let takes_any_scheme = |reader: &&Node| match reader.call() {
                     Call::Linear { x, weight, .. } | Call::Conv { x, weight, .. } => weight == value && x != value,
-                    _ => false,
+                    _ => reader.op == Op::Gather && weight.shape().len() == 2,
                 };
-                let only_multiplies = !uses.is_exposed(value) && uses.readers(value).iter().all(is_weight_of);
+                let is_read_whole = uses.is_exposed(value) || !uses.readers(value).iter().all(takes_any_scheme);
                 let mut storage = storage.clone();
-                if !only_multiplies && matches!(storage.scheme, Some(Scheme::Int4(_) | Scheme::Palette(_))) {
-                    notes.push(Note::new(&node.scope, "int8", "it is read as a table, not only multiplied by"));
+                if is_read_whole && matches!(storage.scheme, Some(Scheme::Int4(_) | Scheme::Palette(_))) {
+                    notes.push(Note::new(&node.scope, "int8", "something other than a product or a lookup reads it"));
                     storage.scheme = Some(Scheme::Int8);
                 }
                 let Some(compressed) = storage.compress(as_matrix(weight))? else { return Ok(None) };
                 let (decoded, scales) = dequantize(builder, &compressed, weight.shape())?;
                 row_scales.extend(scales.map(|scales| (decoded, scales)));
                 Ok(Some(vec![decoded]))
+            }
+            Op::Gather if let Some(scales) = row_scales.get(&operands[0]) => {
+                let column = builder.constant(scales.reshape(&[scales.row_count(), 1])?);
+                let rows = builder.apply(Op::Gather, operands)?;
+                let scales = builder.apply(Op::Gather, &[column, operands[1]])?;
+                Ok(Some(vec![builder.binary(Binary::Mul, rows, scales)?]))
             }
             op => match op.call(operands) {
                 Call::Linear { x, weight, bias } | Call::Conv { x, weight, bias }

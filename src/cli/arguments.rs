@@ -4,21 +4,39 @@ use std::path::PathBuf;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use crate::Precision;
 use crate::whisper::Task;
+use crate::{ByteSize, Precision};
 
 const EXAMPLES: &str = "\
 Examples:
+  wgc compile small --for faster-whisper               convert
+  wgc compile small --for genai --half-rate            make it faster
+  wgc compile small -o gguf --max-size 160MB           make it fit
+  wgc verify small -o ggml --audio ./speech --run      check it";
+const COMPILE_EXAMPLES: &str = "\
+Examples:
   wgc compile small --for faster-whisper
   wgc compile small -o ggml,coreml                     whisper.cpp on a Mac
-  wgc compile ./my-fine-tune -o coreml --for whisperkit --quantize palette6
-  wgc compile base.en.pt -o openvino --for genai --quantize int8
-  wgc compile base -o ggml --quantize q4_k --calibrate ./my-speech
-  wgc compile openai/whisper-tiny -o migraphx --precision f16
-  wgc verify ./my-fine-tune -o coreml --audio ./my-speech --report report.html
-  wgc verify ./my-fine-tune --for faster-whisper --audio ./my-speech --run
-  wgc compare ./my-fine-tune -o ggml --audio ./my-speech
-  wgc inspect model.safetensors";
+  wgc compile ./my-fine-tune --for whisperkit --max-size 60MB --calibrate ./speech
+  wgc compile base.en.pt --for genai --quantize int8 --out-dir models/base
+  wgc compile ggml-base.bin --for transformers         back to a folder that you can train";
+const VERIFY_EXAMPLES: &str = "\
+Examples:
+  wgc verify ./my-fine-tune -o coreml --audio ./speech --report report.html
+  wgc verify ./my-fine-tune --for faster-whisper --audio ./speech --run
+  wgc verify ggml-base-q5_1.bin -o ggml --against base --audio ./speech";
+const COMPARE_EXAMPLES: &str = "\
+Examples:
+  wgc compare ./my-fine-tune -o ggml --audio ./speech
+  wgc compare base --for genai --quantize int8,w8a8 --audio ./speech --run
+  wgc compare tiny base -o gguf --max-size 60MB --audio ./speech";
+const INSPECT_EXAMPLES: &str = "\
+Examples:
+  wgc inspect model.safetensors
+  wgc inspect base -o coreml --quantize palette6
+  wgc inspect base -o gguf --max-size 60MB";
+const TARGETS_EXAMPLES: &str = "Examples:\n  wgc targets\n  wgc targets --json";
+const COMPLETIONS_EXAMPLES: &str = "Examples:\n  wgc completions bash > ~/.local/share/bash-completion/completions/wgc";
 
 /// Compiles Whisper checkpoints for the runtime that you use. `wgc targets` lists them.
 #[derive(Parser)]
@@ -31,28 +49,27 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Write the files that a runtime needs
-    #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
+    #[command(after_help = COMPILE_EXAMPLES)]
     Compile(CompileArguments),
     /// Run the compiled model beside the plain one on speech, and say whether it is faithful and as accurate
-    #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
+    #[command(after_help = VERIFY_EXAMPLES)]
     Verify(VerifyArguments),
-    /// Measure every quantization of one target on speech, and recommend the smallest that is as accurate
-    #[command(after_help = EXAMPLES, mut_arg("formats", required_unless_implied))]
+    /// Measure the modes of one target, or several models, on speech, and recommend one
+    #[command(after_help = COMPARE_EXAMPLES)]
     Compare(CompareArguments),
-    /// Describe a model, and with -o what each pass does to it, without reading its weights
+    /// Describe a model, and with -o how each matrix is stored and what each pass does
+    #[command(after_help = INSPECT_EXAMPLES)]
     Inspect(InspectArguments),
     /// List each format and consumer, with its modes and options
+    #[command(after_help = TARGETS_EXAMPLES)]
     Targets {
         /// Print the list as JSON
         #[arg(long)]
         json: bool,
     },
     /// Print a completion script for a shell
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
-}
-
-fn required_unless_implied(formats: clap::Arg) -> clap::Arg {
-    formats.required_unless_present("consumers")
 }
 
 impl Command {
@@ -73,6 +90,9 @@ pub(super) struct CompileArguments {
     /// Verify first, and write nothing if that fails
     #[arg(long)]
     pub verify: bool,
+    /// Also save the result of --verify as a web page
+    #[arg(long, value_name = "FILE.html", requires = "verify")]
+    pub report: Option<PathBuf>,
     /// Also write a README.md for the Hugging Face Hub
     #[arg(long)]
     pub model_card: bool,
@@ -118,15 +138,18 @@ pub(super) struct CompareArguments {
     pub report: Option<PathBuf>,
     #[command(flatten)]
     pub model: ModelArguments,
+    /// Further models. The speech then needs texts
+    #[arg(value_name = "MODEL", conflicts_with_all = ["name", "revision", "subfolder", "base", "against"])]
+    pub other_models: Vec<PathBuf>,
     #[command(flatten)]
     pub targets: TargetArguments,
     #[command(flatten)]
     pub speech: SpeechArguments,
     #[command(flatten)]
     pub output: OutputArguments,
-    /// The words that compile the same, but for `--precision`, `--quantize` and `--calibrate`.
+    /// The options that compile the same, but for `--precision`, `--quantize` and `--calibrate`.
     #[arg(skip)]
-    pub compile_command: Vec<String>,
+    pub compile_options: Vec<String>,
 }
 
 #[derive(Args)]
@@ -224,12 +247,15 @@ pub(super) struct TargetArguments {
     /// The program that will run the model. Alone, it implies its format [default: the first that each format has]
     #[arg(long = "for", value_name = "CONSUMER", value_delimiter = ',')]
     pub consumers: Vec<String>,
-    /// The floating-point type [default: f16; for migraphx and onnx, f32]
-    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(["f16", "f32"]).map(precision))]
+    /// The floating-point type [default: f16; for migraphx, onnx and safetensors, f32]
+    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(["f16", "f32", "bf16"]).map(precision))]
     pub precision: Option<Precision>,
     /// Compress the weights. Each mode applies to the formats that know it; True and False mean f16 and f32
     #[arg(long, value_name = "MODE", value_delimiter = ',', ignore_case = true)]
     pub quantize: Vec<String>,
+    /// Choose the most faithful weights with which each output has at most this size, such as 60MB
+    #[arg(long, value_name = "SIZE", conflicts_with = "quantize")]
+    pub max_size: Option<ByteSize>,
     /// Choose the quantized weights by running the model on a recording, a folder or a data set. It needs no texts
     #[arg(long, value_name = "AUDIO")]
     pub calibrate: Option<PathBuf>,
@@ -266,12 +292,22 @@ pub(super) struct TargetArguments {
     pub options: BTreeMap<String, String>,
 }
 
+impl TargetArguments {
+    pub fn names_a_target(&self) -> bool {
+        !self.formats.is_empty() || !self.consumers.is_empty()
+    }
+}
+
 fn task(name: String) -> Task {
     if name == "translate" { Task::Translate } else { Task::Transcribe }
 }
 
 fn precision(name: String) -> Precision {
-    if name.eq_ignore_ascii_case("f16") { Precision::F16 } else { Precision::F32 }
+    match &*name.to_lowercase() {
+        "f16" => Precision::F16,
+        "bf16" => Precision::Bf16,
+        _ => Precision::F32,
+    }
 }
 
 #[derive(Args)]

@@ -15,7 +15,7 @@ use super::plugins::Plugins;
 use super::speech::SpeechInputs;
 use super::summary::Summary;
 use super::usage::{Place, Usage};
-use super::{build, card, interrupt, jobs, verdict};
+use super::{build, card, interrupt, jobs, page, verdict};
 use crate::Delivery;
 use crate::evaluate::{Accuracy, Check, Run};
 
@@ -52,27 +52,33 @@ struct WrittenFile {
 
 pub(super) fn run(arguments: &CompileArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
+    jobs::require_target(&arguments.targets, plugins)?;
     let mut jobs = jobs::select(&arguments.targets, plugins)?;
     let model = model::open(&arguments.model, plugins, console)?;
-    let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(&arguments.targets.formats[0]));
+    let folder = arguments.out_dir.clone().unwrap_or_else(|| PathBuf::from(jobs[0].target.format()));
     model.name_outputs(&mut jobs);
     jobs.iter_mut().for_each(|job| (job.settings.folder, job.settings.force) = (folder.clone(), arguments.force));
     let inputs = arguments.verify.then(|| SpeechInputs::open(&arguments.speech, plugins, console)).transpose()?;
     if arguments.model_card && !arguments.force {
         card::check_replaceable(&folder)?;
     }
+    if let Some((path, inputs)) = arguments.report.as_ref().zip(inputs.as_ref()) {
+        page::check_path(path, inputs.holds(&model, path))?;
+    }
+    inputs.iter().try_for_each(|inputs| inputs.check_before_calibrating(&arguments.targets, &model, &jobs))?;
+    build::fit(&arguments.targets, &model.checkpoint, &mut jobs, console)?;
     if arguments.targets.calibrate.is_some() {
         // The files' names do not depend on calibration, so the folder can be refused before it.
         let rounded = build::compile(&model.checkpoint, &jobs, None, console, |_, _| {})?;
         Delivery::new(&rounded)?.check(&folder)?;
     }
-    inputs.iter().try_for_each(|inputs| inputs.check_before_calibrating(&arguments.targets, &model, &jobs))?;
-    build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
+    build::calibrate(&arguments.targets, &model.checkpoint, &mut jobs, console)?;
     let compiled = build::compile(&model.checkpoint, &jobs, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
     let (mut delivery, mut verified) = (Delivery::new(&compiled)?, None);
     if let Some(inputs) = inputs {
         delivery.check(&folder)?;
         let report = verified.insert(verdict::Report::measure(&model.identity, &compiled, &inputs, console)?);
+        arguments.report.iter().try_for_each(|path| page::save(&page::of_verification(report), path))?;
         if !report.passed {
             console.report(arguments.output.json, report)?;
             return Err(Failure::Input(format!("{} Nothing was written", report.verdict)));

@@ -3,14 +3,27 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::failure::{Failure, Outcome};
 
+static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
+
 /// Prints a result. A reader that has gone away has all that it wanted.
 pub(super) fn print(text: impl Display) -> Outcome {
+    HAS_PRINTED.store(true, Ordering::SeqCst);
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::Input(format!("cannot print: {error}"))),
         _ => Ok(()),
+    }
+}
+
+/// Under `--json`, stdout has one JSON value: the result if there was one, and otherwise this.
+pub(super) fn print_error_as_json(kind: &str, message: &str) {
+    // The arguments may have failed to parse.
+    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if wants_json && !HAS_PRINTED.load(Ordering::SeqCst) {
+        _ = print(format_args!("{:#}", serde_json::json!({"error": {"kind": kind, "message": message}})));
     }
 }
 
@@ -56,6 +69,7 @@ impl Console {
         if !matches!(failure, Failure::Reported) {
             _ = writeln!(io::stderr(), "error: {}", printable(&failure.to_string()));
         }
+        print_error_as_json(failure.kind(), &failure.to_string());
         ExitCode::from(failure.exit_code())
     }
 

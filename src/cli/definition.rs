@@ -2,8 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::error::ErrorKind;
+use clap::builder::{BoolishValueParser, PossibleValue, StringValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 use wgc_driver::can_use;
@@ -15,10 +14,26 @@ use crate::{Target, TargetOption};
 /// Starts the id of each argument that a target added.
 const OWN: &str = "own:";
 
+/// Lists some values in help and completions, and takes any. A wrong one gets its advice when the targets are chosen.
+#[derive(Clone)]
+struct AnyWord(Vec<String>);
+
+impl TypedValueParser for AnyWord {
+    type Value = String;
+
+    fn parse_ref(&self, command: &clap::Command, argument: Option<&Arg>, value: &OsStr) -> Result<String, clap::Error> {
+        StringValueParser::new().parse_ref(command, argument, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.0.iter().map(PossibleValue::new)))
+    }
+}
+
 pub(super) fn new(plugins: &Plugins) -> clap::Command {
     let values = |of: fn(&dyn Target) -> Vec<&str>, more: &[&str]| {
         let all = plugins.targets().flat_map(of).chain(more.iter().copied());
-        PossibleValuesParser::new(distinct(all).into_iter().map(String::from))
+        AnyWord(distinct(all).into_iter().map(String::from).collect())
     };
     let more_inputs: String =
         plugins.frontends.iter().map(|frontend| format!(", or {}", frontend.description())).collect();
@@ -67,7 +82,7 @@ fn with_option(command: clap::Command, option: &TargetOption, plugins: &Plugins)
 }
 
 /// The command that this process's arguments ask for.
-pub(super) fn parse(definition: &mut clap::Command, plugins: &Plugins) -> Result<Command, clap::Error> {
+pub(super) fn parse(definition: &mut clap::Command) -> Result<Command, clap::Error> {
     let matches = definition.try_get_matches_from_mut(from_environment())?;
     let mut command = Cli::from_arg_matches(&matches)?.command;
     let Some(((_, given), targets)) = matches.subcommand().zip(command.targets_mut()) else { return Ok(command) };
@@ -76,26 +91,12 @@ pub(super) fn parse(definition: &mut clap::Command, plugins: &Plugins) -> Result
             targets.options.insert(name.into(), value);
         }
     }
-    if targets.formats.is_empty() {
-        let formats = targets.consumers.iter().map(|consumer| format_of(consumer, plugins));
-        targets.formats = formats
-            .collect::<Result<_, _>>()
-            .map_err(|why| definition.error(ErrorKind::MissingRequiredArgument, why))?;
-    }
     match &mut command {
-        Command::Compare(arguments) => arguments.compile_command = compile_command(definition, given),
+        Command::Compare(arguments) => arguments.compile_options = compile_options(definition, given),
         Command::Compile(arguments) => arguments.model.wants_card = arguments.model_card,
         _ => {}
     }
     Ok(command)
-}
-
-/// The format that a consumer implies, or why it implies none.
-fn format_of(consumer: &str, plugins: &Plugins) -> Result<String, String> {
-    match &plugins.formats_with(|target| target.consumer() == consumer)[..] {
-        [only] => Ok((*only).into()),
-        several => Err(format!("--for {consumer} goes with several formats. Add -o {}", several.join(" or -o "))),
-    }
 }
 
 /// The values that the user gave an argument.
@@ -105,22 +106,20 @@ fn typed(matches: &ArgMatches, id: &str) -> Vec<String> {
     values.into_iter().flatten().map(|value| value.to_string_lossy().into()).collect()
 }
 
-/// The words of the `compile` command that has the same model and target options, less those that a row sets.
-fn compile_command(definition: &clap::Command, given: &ArgMatches) -> Vec<String> {
-    let mut words = vec![definition.get_bin_name().unwrap_or("wgc").into(), "compile".into()];
+/// The options of the `compile` command for the same model and target, less those that a row sets.
+fn compile_options(definition: &clap::Command, given: &ArgMatches) -> Vec<String> {
+    let mut words = Vec::new();
     let arguments = definition.find_subcommand("compile").into_iter().flat_map(clap::Command::get_arguments);
     let carries_over = |argument: &&Arg| {
-        argument.is_positional()
-            || matches!(argument.get_help_heading(), Some("Model" | "Target"))
-                && !matches!(argument.get_id().as_str(), "precision" | "quantize" | "calibrate")
+        matches!(argument.get_help_heading(), Some("Model" | "Target"))
+            && !matches!(argument.get_id().as_str(), "model_option" | "precision" | "quantize" | "calibrate")
     };
     for argument in arguments.filter(carries_over) {
         for value in typed(given, argument.get_id().as_str()) {
-            let long = format!("--{}", argument.get_long().unwrap_or("model"));
+            let long = format!("--{}", argument.get_long().unwrap_or_default());
             match argument.get_short() {
                 _ if !argument.get_action().takes_values() => words.push(long),
                 _ if value.starts_with('-') => words.push(format!("{long}={value}")),
-                _ if argument.is_positional() => words.push(value),
                 short => words.extend([short.map_or(long, |short| format!("-{short}")), value]),
             }
         }

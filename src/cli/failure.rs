@@ -7,6 +7,8 @@ use crate::{Checkpoint, Error, ErrorKind, Planned, Settings, Target};
 pub(super) enum Failure {
     Input(String),
     Usage(String),
+    /// The library failed, for another reason than the others here.
+    Other(ErrorKind, String),
     /// One consumer cannot run this model.
     Unsuited(String, Box<Checkpoint>),
     /// A check failed, and the result says so.
@@ -33,13 +35,25 @@ impl Failure {
             };
         match Vec::from_iter(plugins.targets().filter(takes).map(option)).join(", ") {
             options if options.is_empty() => self,
-            options => Self::Input(format!("{message}. These take it: {options}")),
+            options => Self::Other(ErrorKind::Refusal, format!("{message}. These take it: {options}")),
+        }
+    }
+
+    /// What `--json` calls it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Usage(_) => "usage",
+            Self::Other(ErrorKind::Refusal, _) | Self::Unsuited(..) => "refusal",
+            Self::Other(ErrorKind::Write, _) => "write",
+            Self::Other(ErrorKind::Bug, _) => "bug",
+            Self::Input(_) | Self::Other(..) | Self::Reported => "bad_input",
+            Self::Interrupted | Self::Incomplete => "interrupted",
         }
     }
 
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Input(_) | Self::Unsuited(..) | Self::Reported => 1,
+            Self::Input(_) | Self::Other(..) | Self::Unsuited(..) | Self::Reported => 1,
             Self::Usage(_) => 2,
             Self::Interrupted | Self::Incomplete => 130,
         }
@@ -54,7 +68,7 @@ impl From<Error> for Failure {
         match error.kind() {
             ErrorKind::Settings => Self::Usage(error.to_string()),
             ErrorKind::Interrupted => Self::Interrupted,
-            _ => Self::Input(error.to_string()),
+            kind => Self::Other(kind, error.to_string()),
         }
     }
 }
@@ -62,7 +76,9 @@ impl From<Error> for Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Input(message) | Self::Usage(message) | Self::Unsuited(message, _) => f.write_str(message),
+            Self::Input(message) | Self::Usage(message) | Self::Other(_, message) | Self::Unsuited(message, _) => {
+                f.write_str(message)
+            }
             Self::Reported => f.write_str("a check failed"),
             Self::Incomplete => f.write_str("interrupted; the rows are those that were done"),
             Self::Interrupted => Error::Interrupted.fmt(f),

@@ -1,4 +1,4 @@
-//! `wgc inspect`, which reads headers and side files but, unless it calibrates, no weight.
+//! `wgc inspect`, which reads headers and side files but, unless it fits a size or calibrates, no weight.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -74,6 +74,8 @@ struct StoredWeight {
     name: String,
     scheme: String,
     calibrated: bool,
+    /// With `--max-size`, the KL divergence that it is estimated to add.
+    cost: Option<f64>,
     reason: &'static str,
 }
 
@@ -98,7 +100,8 @@ pub(super) fn run(arguments: &InspectArguments, plugins: &Plugins) -> Outcome {
     let mut jobs = jobs::select(&arguments.targets, plugins)?;
     let model = model::open(&arguments.model, plugins, console)?;
     model.name_outputs(&mut jobs);
-    build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
+    build::fit(&arguments.targets, &model.checkpoint, &mut jobs, console)?;
+    build::calibrate(&arguments.targets, &model.checkpoint, &mut jobs, console)?;
     let (mut steps, dump): (Vec<_>, _) =
         (jobs.iter().map(|_| Vec::new()).collect(), arguments.output.dump_ir.as_deref());
     let compiled =
@@ -128,6 +131,7 @@ fn stored_weights(compiled: &Compiled) -> Vec<StoredWeight> {
         name: id.to_string(),
         scheme: storage.scheme.map_or("float".into(), |scheme| scheme.to_string()),
         calibrated: storage.codes.is_some(),
+        cost: storage.cost,
         reason: storage.reason,
     });
     each.collect()
@@ -252,8 +256,9 @@ impl fmt::Display for Pipeline {
                 writeln!(f, "    {:<36}{}: {}", note.scope, note.decision, note.reason)?;
             }
         }
-        for StoredWeight { name, scheme, calibrated, reason } in &self.weights {
-            writeln!(f, "  {name:<48}{scheme}{}: {reason}", if *calibrated { ", calibrated" } else { "" })?;
+        for StoredWeight { name, scheme, calibrated, cost, reason } in &self.weights {
+            let cost = cost.map_or(String::new(), |cost| format!(", cost {cost:.1e}"));
+            writeln!(f, "  {name:<48}{scheme}{}{cost}: {reason}", if *calibrated { ", calibrated" } else { "" })?;
         }
         self.files.iter().try_for_each(|(name, bytes)| writeln!(f, "  {:>9}  {name}", console::size(*bytes)))
     }

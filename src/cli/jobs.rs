@@ -2,10 +2,16 @@
 
 use wgc_driver::can_use;
 
+use super::advice;
 use super::arguments::TargetArguments;
 use super::failure::{Failure, Outcome};
 use super::plugins::{Plugins, distinct};
 use crate::{HalfRate, Job, Precision, Settings, Target};
+
+/// Refuses a command that must have a target and has none.
+pub(super) fn require_target(arguments: &TargetArguments, plugins: &Plugins) -> Outcome {
+    if arguments.names_a_target() { Ok(()) } else { Err(Failure::Usage(advice::no_target(plugins))) }
+}
 
 /// Checks the options against each other. It needs no model, so a slip costs no download.
 pub(super) fn select<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> Outcome<Vec<Job<'t>>> {
@@ -25,8 +31,13 @@ pub(super) fn select<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> O
     if jobs.iter().all(|job| job.settings.precision.is_none()) {
         asked.iter().try_for_each(|job| job.target.contract().check_settings(&job.settings))?;
     }
-    if arguments.calibrate.is_some() && jobs.iter().all(|job| job.settings.quantization.is_none()) {
-        return Err(Failure::Usage("--calibrate chooses quantized weights, so it needs a mode. Add --quantize".into()));
+    if arguments.calibrate.is_some()
+        && arguments.max_size.is_none()
+        && jobs.iter().all(|job| job.settings.quantization.is_none())
+    {
+        return Err(Failure::Usage(
+            "--calibrate chooses quantized weights, so it needs a mode. Add --quantize or --max-size".into(),
+        ));
     }
     Ok(jobs)
 }
@@ -40,27 +51,18 @@ pub(super) fn select_with_modes<'t>(
     let settings = settings(arguments, precision);
     let shapes_output = !modes.is_empty()
         || precision.is_some()
+        || arguments.max_size.is_some()
         || arguments.calibrate.is_some()
         || arguments.fold_layer_norm.is_some()
         || settings.given_options().next().is_some();
-    if arguments.formats.is_empty() && shapes_output {
-        return Err(Failure::Usage("these options describe an output. Name its format with -o".into()));
+    if !arguments.names_a_target() && shapes_output {
+        return Err(Failure::Usage(
+            "these options describe an output. Name its format with -o, or its program with --for".into(),
+        ));
     }
     let chosen = choose_targets(arguments, plugins)?;
     if let Some(mode) = modes.iter().find(|mode| chosen.iter().all(|&target| known(target, mode).is_none())) {
-        let fitting = distinct(chosen.iter().flat_map(|target| target.quantizations()).copied()).join(", ");
-        let fitting = if fitting.is_empty() { "none".into() } else { fitting };
-        let owners = plugins.targets().filter(|target| known(*target, mode).is_some());
-        // Where a format's consumers differ, its name alone would seem to contradict the refusal.
-        let name = |target: &'t dyn Target| match chosen.iter().any(|given| given.format() == target.format()) {
-            true => target.consumer(),
-            false => target.format(),
-        };
-        return Err(Failure::Usage(format!(
-            "--quantize {mode} fits none of the formats given: it is for {}. The modes that fit {} are: {fitting}",
-            distinct(owners.map(name)).join(", "),
-            Vec::from_iter(chosen.iter().map(|&target| label(target))).join(" and ")
-        )));
+        return Err(Failure::Usage(advice::unknown_mode(mode, &chosen, plugins)));
     }
     if let Some(option) = settings.given_options().find(|option| !chosen.iter().any(|&target| can_use(target, option)))
     {
@@ -94,7 +96,7 @@ fn unusable(option: &str, chosen: &[&dyn Target], plugins: &Plugins) -> Failure 
     let reason = reasons.find(|(name, _)| *name == option).map_or(String::new(), |(_, reason)| format!(": {reason}"));
     Failure::Usage(format!(
         "{} cannot use --{option}{reason}. Leave it out. It is for {}",
-        Vec::from_iter(chosen.iter().map(|&target| label(target))).join(" and "),
+        advice::labels(chosen),
         plugins.names_with(|target| can_use(target, option)).join(", ")
     ))
 }
@@ -104,13 +106,24 @@ fn known<'t>(target: &'t dyn Target, mode: &str) -> Option<&'t str> {
     target.quantizations().iter().copied().find(|known| known.eq_ignore_ascii_case(mode))
 }
 
-fn label(target: &dyn Target) -> String {
-    format!("{} for {}", target.format(), target.consumer())
-}
-
 fn choose_targets<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> Outcome<Vec<&'t dyn Target>> {
-    let mut chosen = Vec::new();
-    for format in distinct(arguments.formats.iter().map(String::as_str)) {
+    let (known_formats, mut chosen) = (plugins.formats_with(|_| true), Vec::new());
+    let mut formats = Vec::from_iter(arguments.formats.iter().map(String::as_str));
+    if let Some(word) = formats.iter().find(|word| !known_formats.contains(word)) {
+        return Err(Failure::Usage(advice::unknown_format(word, plugins)));
+    }
+    for consumer in &arguments.consumers {
+        match &plugins.formats_with(|target| target.consumer() == consumer)[..] {
+            [] => return Err(Failure::Usage(advice::unknown_consumer(consumer, plugins))),
+            _ if !arguments.formats.is_empty() => {}
+            [only] => formats.push(only),
+            several => {
+                let options = several.join(" or -o ");
+                return Err(Failure::Usage(format!("--for {consumer} goes with several formats. Add -o {options}")));
+            }
+        }
+    }
+    for format in distinct(formats) {
         let offered = plugins.targets().filter(|target| target.format() == format);
         let asked: Vec<_> =
             offered.clone().filter(|target| arguments.consumers.iter().any(|name| name == target.consumer())).collect();

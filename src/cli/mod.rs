@@ -1,5 +1,6 @@
 //! The command line: the only part of wgc that prints or downloads.
 
+mod advice;
 mod arguments;
 mod build;
 mod card;
@@ -67,10 +68,12 @@ impl CommandLine {
 
     fn dispatch(self) -> ExitCode {
         let (plugins, mut definition) = (&self.0, definition::new(&self.0));
-        let outcome = match definition::parse(&mut definition, plugins) {
+        let outcome = match definition::parse(&mut definition) {
             Ok(Command::Compile(arguments)) => compile::run(&arguments, plugins),
             Ok(Command::Verify(arguments)) => verify::run(&arguments, plugins),
-            Ok(Command::Compare(arguments)) => compare::run(&arguments, plugins),
+            Ok(Command::Compare(arguments)) => {
+                compare::run(&arguments, definition.get_bin_name().unwrap_or("wgc"), plugins)
+            }
             Ok(Command::Inspect(arguments)) => inspect::run(&arguments, plugins),
             Ok(Command::Targets { json }) => targets::run(plugins, json),
             Ok(Command::Completions { shell }) => {
@@ -80,6 +83,9 @@ impl CommandLine {
             }
             Err(error) => {
                 _ = error.print();
+                if error.use_stderr() {
+                    console::print_error_as_json("usage", error.to_string().trim().trim_start_matches("error: "));
+                }
                 return ExitCode::from(error.exit_code() as u8);
             }
         };

@@ -13,7 +13,8 @@ use crate::{Checkpoint, Error, Job};
 
 /// The name of a model card.
 pub(super) const CARD: &str = "README.md";
-const WEIGHT_EXTENSIONS: [&str; 8] = ["npz", "safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
+const NO_SUCH_PATH: &str = "no such file or folder";
+const WEIGHT_EXTENSIONS: [&str; 9] = ["gguf", "npz", "safetensors", "pt", "pth", "bin", "ckpt", "onnx", "ggml"];
 
 pub(super) struct OpenedModel {
     pub checkpoint: Checkpoint,
@@ -125,7 +126,12 @@ fn locate(arguments: &ModelArguments, quiet: bool) -> Outcome<Place> {
             wants_card: arguments.wants_card,
         };
         let fetched = wgc_hub::fetch(&request, &mut super::hub::Progress::new(quiet));
-        let snapshot = fetched.map_err(|error| Failure::Input(error.to_string()))?;
+        let snapshot = fetched.map_err(|error| match error.to_string() {
+            message if !model.contains('/') || message.contains(NO_SUCH_PATH) => Failure::Input(message),
+            message => {
+                Failure::Input(format!("{message}. It was taken for a Hub id, since there is {NO_SUCH_PATH} here"))
+            }
+        })?;
         return Ok(Place {
             path: snapshot.folder,
             card: snapshot.card,
@@ -135,7 +141,7 @@ fn locate(arguments: &ModelArguments, quiet: bool) -> Outcome<Place> {
     #[cfg(not(feature = "hub"))]
     let _ = quiet;
     Err(Failure::Input(format!(
-        "{}: no such file or folder. MODEL is a path, a Hub id such as openai/whisper-small, or a stock name such as small",
+        "{}: {NO_SUCH_PATH}. MODEL is a path, a Hub id such as openai/whisper-small, or a stock name such as small",
         typed.display()
     )))
 }

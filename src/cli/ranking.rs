@@ -9,6 +9,7 @@ use super::speech::Audio;
 use super::summary::Summary;
 use super::verdict::caveat;
 use super::{console, figures};
+use crate::ByteSize;
 use crate::evaluate::{self, Accuracy, Check, Run};
 
 /// The last two are of the real runtime.
@@ -36,6 +37,12 @@ pub(super) struct Ranking<'a> {
 
 #[derive(Serialize)]
 pub(super) struct Row {
+    /// As it was typed.
+    pub model: String,
+    name: String,
+    /// Whether it is one of several models.
+    #[serde(skip)]
+    is_named: bool,
     #[serde(flatten)]
     pub summary: Summary,
     /// The size of what ships.
@@ -52,15 +59,18 @@ pub(super) struct Row {
     pub asks_precision: bool,
 }
 
-/// One line of the table.
-pub(super) fn line(cells: &[impl AsRef<str>]) -> String {
+/// One line of the table, with room for a model's name of this length.
+pub(super) fn line(cells: &[impl AsRef<str>], name_len: usize) -> String {
     let others = cells.iter().zip(WIDTHS).skip(1).map(|(cell, width)| format!("  {:>width$}", cell.as_ref()));
-    format!("  {:<2$}{}", cells[0].as_ref(), String::from_iter(others), WIDTHS[0])
+    format!("  {:<2$}{}", cells[0].as_ref(), String::from_iter(others), WIDTHS[0] + name_len)
 }
 
 impl Row {
-    pub fn of(row: &evaluate::Row) -> Self {
+    pub fn of(row: &evaluate::Row, identity: &Identity, is_named: bool) -> Self {
         Self {
+            model: identity.model.clone(),
+            name: identity.name.clone(),
+            is_named,
             summary: Summary::of(row.compiled),
             bytes: row.compiled.shipped_bytes(),
             accuracy: row.accuracy.clone(),
@@ -71,6 +81,11 @@ impl Row {
             run: row.verification.run.clone(),
             asks_precision: row.compiled.request.settings.precision.is_some(),
         }
+    }
+
+    /// The mode, after the model's name if there are several.
+    pub fn label(&self) -> String {
+        if self.is_named { format!("{} {}", self.name, self.summary.name()) } else { self.summary.name().into() }
     }
 
     pub fn title(&self, audio: &Audio) -> String {
@@ -85,7 +100,7 @@ impl Row {
         let accuracy = &self.accuracy;
         let with_texts = |cell: String| if accuracy.wer.is_some() { cell } else { "-".into() };
         let mut cells = vec![
-            format!("{}{}", self.summary.name(), if self.passed { "" } else { " (fails)" }),
+            format!("{}{}", self.label(), if self.passed { "" } else { " (fails)" }),
             console::size(self.bytes),
             figures::kl(accuracy.kl),
             format!("{:.1}%{}", accuracy.changed_words, figures::interval(accuracy.changed_words_interval)),
@@ -108,11 +123,20 @@ impl Ranking<'_> {
         if self.rows[0].accuracy.wer.is_some() { "rise in word errors" } else { "share of changed words" }
     }
 
+    /// How many points of word errors a row's model has in f32, beyond the best model's.
+    pub fn handicap(&self, row: &Row) -> f64 {
+        let fewest = self.rows.iter().filter_map(|row| row.accuracy.reference_wer).fold(f64::INFINITY, f64::min);
+        row.accuracy.reference_wer.map_or(0.0, |wer| wer - fewest)
+    }
+
     /// What a reader needs to weigh the table.
     pub fn notes(&self) -> Vec<String> {
         let accuracy = &self.rows[0].accuracy;
-        let mut notes =
-            Vec::from_iter(accuracy.reference_wer.map(|wer| format!("The reference has {wer:.1}% word errors.")));
+        let reference = |rows: &[Row]| {
+            let name = if rows[0].is_named { &format!("In f32, {}", rows[0].name) } else { "The reference" };
+            Some(format!("{name} has {:.1}% word errors.", rows[0].accuracy.reference_wer?))
+        };
+        let mut notes = Vec::from_iter(self.rows.chunk_by(|a, b| a.model == b.model).filter_map(reference));
         notes.push(format!(
             "The estimate is the likeliest {}, from the KL and the {} words together.",
             self.measure(),
@@ -125,7 +149,7 @@ impl Ranking<'_> {
         notes.extend(figures::unit_note(accuracy).map(|note| format!("Here {note}.")));
         let own_fault = |row: &Row| {
             let fault = row.faults.iter().find(|&fault| self.no_advice.as_ref() != Some(fault))?;
-            Some(format!("{} fails: {fault}.", row.summary.name()))
+            Some(format!("{} fails: {fault}.", row.label()))
         };
         notes.extend(self.rows.iter().filter_map(own_fault));
         notes.extend(self.rows[0].run.iter().map(|run| {
@@ -139,16 +163,17 @@ impl Ranking<'_> {
     }
 
     pub fn advice(&self) -> String {
-        match self.recommended.map(|index| &self.rows[index]) {
-            Some(row) => format!(
-                "Recommended: {}, at {} the smallest whose estimated {} is within {} points.",
-                row.summary.name(),
-                console::size(row.bytes),
-                self.measure(),
-                self.max_wer_increase
-            ),
-            None => format!("No mode is recommended: {}.", self.no_advice.as_deref().unwrap_or_default()),
-        }
+        let Some(row) = self.recommended.map(|index| &self.rows[index]) else {
+            return format!("No mode is recommended: {}.", self.no_advice.as_deref().unwrap_or_default());
+        };
+        let (limit, measure) = (self.max_wer_increase, self.measure());
+        let reason = match (row.summary.max_size.map(ByteSize), row.is_named) {
+            (Some(size), true) => format!("the one with the fewest estimated word errors that fits {size}"),
+            (Some(size), false) => format!("the most faithful that fits {size}"),
+            (None, true) => format!("the smallest whose estimated word errors are within {limit} points of the fewest"),
+            (None, false) => format!("the smallest whose estimated {measure} is within {limit} points"),
+        };
+        format!("Recommended: {}, at {} {reason}.", row.label(), console::size(row.bytes))
     }
 }
 

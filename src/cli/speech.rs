@@ -56,9 +56,9 @@ impl SpeechInputs {
         Ok(Self { speech, options, path, against })
     }
 
-    /// Verifying finds a missing runtime at once, but it comes after calibrating, which is long too.
+    /// Verifying finds a missing runtime at once, but it comes after fitting and calibrating, which are long too.
     pub fn check_before_calibrating(&self, targets: &TargetArguments, model: &OpenedModel, jobs: &[Job]) -> Outcome {
-        if self.options.run && targets.calibrate.is_some() {
+        if self.options.run && (targets.calibrate.is_some() || targets.max_size.is_some()) {
             for planned in crate::plan_all(&model.checkpoint, jobs)? {
                 evaluate::check_runtime(&planned.plan, &())?;
             }

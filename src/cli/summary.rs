@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::Compiled;
+use super::figures;
+use crate::{ByteSize, Compiled, SizeFit};
 
 #[derive(Serialize)]
 pub(super) struct Summary {
@@ -13,6 +14,10 @@ pub(super) struct Summary {
     pub consumer: String,
     pub precision: String,
     pub quantization: Option<String>,
+    /// In bytes.
+    pub max_size: Option<u64>,
+    /// The sum of the costs that fitting that size estimated.
+    pub estimated_kl: Option<f64>,
     pub calibration: Option<Calibrated>,
     pub fold_layer_norm: bool,
     pub optimize_ane: bool,
@@ -36,12 +41,14 @@ pub(super) struct Calibrated {
 impl Summary {
     pub fn of(Compiled { request, plan, .. }: &Compiled) -> Self {
         let (recipe, prompt) = (&plan.recipe, request.model.prompt());
-        let calibration = request.settings.calibration.as_ref();
+        let (calibration, fit) = (request.settings.calibration.as_ref(), request.settings.size_fit.as_deref());
         Self {
             format: request.format.clone(),
             consumer: request.consumer.clone(),
             precision: recipe.precision.to_string(),
             quantization: recipe.mode.map(|mode| mode.name.into()),
+            max_size: fit.map(|fit| fit.max_size.0),
+            estimated_kl: fit.and_then(SizeFit::estimated_kl),
             calibration: calibration.map(|found| Calibrated {
                 clips: found.clips,
                 seconds: found.seconds,
@@ -67,6 +74,8 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} for {} ({}", self.format, self.consumer, self.name())?;
+        self.max_size.iter().try_for_each(|&bytes| write!(f, ", at most {}", ByteSize(bytes)))?;
+        self.estimated_kl.iter().try_for_each(|&kl| write!(f, ", estimated KL {}", figures::kl(kl)))?;
         self.calibration.iter().try_for_each(|found| write!(f, ", calibrated on {:.0} s", found.seconds))?;
         let extras = [
             (self.fold_layer_norm, "folded"),

@@ -10,6 +10,7 @@ use super::{build, jobs, model, page};
 
 pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     let console = &mut Console::new(arguments.output.quiet);
+    jobs::require_target(&arguments.targets, plugins)?;
     let mut jobs = jobs::select(&arguments.targets, plugins)?;
     if let Some(folder) = arguments.out_dir.as_ref().filter(|folder| !folder.is_dir()) {
         return Err(Failure::Input(format!(
@@ -23,7 +24,8 @@ pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     inputs.options.folder.clone_from(&arguments.out_dir);
     arguments.report.iter().try_for_each(|path| page::check_path(path, inputs.holds(&model, path)))?;
     inputs.check_before_calibrating(&arguments.targets, &model, &jobs)?;
-    build::calibrate(arguments.targets.calibrate.as_deref(), &model.checkpoint, &mut jobs, console)?;
+    build::fit(&arguments.targets, &model.checkpoint, &mut jobs, console)?;
+    build::calibrate(&arguments.targets, &model.checkpoint, &mut jobs, console)?;
     let compiled = build::compile(&model.checkpoint, &jobs, arguments.output.dump_ir.as_deref(), console, |_, _| {})?;
 
     let report = Report::measure(&model.identity, &compiled, &inputs, console)?;

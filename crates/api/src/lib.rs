@@ -4,9 +4,10 @@
 
 pub use wgc_driver::output::{Delivery, FolderComparison};
 pub use wgc_driver::{
-    Arithmetic, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group, HalfRate,
-    Job, Padding, PassStep, Plan, Planned, Precision, Progress, Recipe, Request, Result, Settings, SideFiles, Signal,
-    Signature, Target, TargetOption, WeightPlan, Window, assemble, compile, open, open_adapter, plan_all, suite,
+    Arithmetic, ByteSize, Calibration, Compiled, Contract, Emitted, Error, ErrorKind, Form, Frontend, Graph, Group,
+    HalfRate, Job, Mixture, Padding, PassStep, Plan, Planned, Precision, Progress, Recipe, Request, Result, Settings,
+    SideFiles, Signal, Signature, SizeFit, Target, TargetOption, WeightPlan, Window, assemble, compile, open,
+    open_adapter, plan_all, suite,
 };
 pub use wgc_frontends::Error as InputError;
 pub use wgc_quantize::{Mode, Storage, Tolerance};
@@ -42,7 +43,9 @@ pub mod emit {
 
 /// What a [`Checkpoint`] is made of, and what its functions take and give.
 pub mod whisper {
-    pub use wgc_whisper::mel::{FRAMES_PER_POSITION, FULL_WINDOW, POSITIONS_PER_SECOND, silence_beside, spectrogram};
+    pub use wgc_whisper::mel::{
+        FRAMES_PER_POSITION, FULL_WINDOW, HOP, POSITIONS_PER_SECOND, SAMPLE_RATE, WINDOW, silence_beside, spectrogram,
+    };
     pub use wgc_whisper::vocabulary::{Merge, SpecialTokens, Token, TokenKind, Vocabulary};
     pub use wgc_whisper::{
         AttentionKind, Decoded, Decoding, Dimensions, Error, Half, Part, Prompt, Provenance, Stack, Task, WeightId,

@@ -3,8 +3,11 @@
 pub mod alphabet;
 pub mod ctranslate2;
 pub mod ggml;
+pub mod gguf;
 pub mod huggingface;
 pub mod json;
 pub mod mlx;
 pub mod onnx;
 pub mod openai;
+pub mod safetensors;
+pub mod torch;

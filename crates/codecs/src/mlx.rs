@@ -3,9 +3,6 @@
 //! Convolutions have their channels last. A quantized matrix is the three tensors of [`QUANTIZED_PARTS`], and its codes
 //! are packed into 32-bit words from the low bit.
 
-pub use safetensors::Dtype;
-use safetensors::SafeTensorError;
-use safetensors::tensor::{Metadata, TensorInfo};
 use serde::{Deserialize, Serialize};
 
 use crate::openai;
@@ -57,22 +54,4 @@ pub struct Config {
 pub struct Quantization {
     pub bits: usize,
     pub group_size: usize,
-}
-
-/// The start of a safetensors file whose data is these tensors, in order.
-pub fn header(
-    tensors: impl IntoIterator<Item = (String, Dtype, Vec<usize>)>,
-    metadata: &[(String, String)],
-) -> Result<Vec<u8>, SafeTensorError> {
-    let mut end = 0;
-    let describe = |(name, dtype, shape): (String, Dtype, Vec<usize>)| {
-        let start = end;
-        end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
-        (name, TensorInfo { dtype, shape, data_offsets: (start, end) })
-    };
-    let index = Metadata::new(Some(metadata.iter().cloned().collect()), tensors.into_iter().map(describe).collect())?;
-    // A `Value` sorts its keys, so the bytes do not depend on a hash map's order.
-    let mut json = serde_json::to_value(index)?.to_string().into_bytes();
-    json.resize(json.len().next_multiple_of(size_of::<u64>()), b' ');
-    Ok([(json.len() as u64).to_le_bytes().into(), json].concat())
 }

@@ -55,6 +55,10 @@ impl Planned {
         if checkpoint.dimensions().decoder.is_none() && !settings.encoder_only {
             plan.warnings.push("the input is an encoder alone, so no decoder is written".into());
         }
+        if let Some(oldest) = settings.mixture().and(plan.recipe.contract.mixture).and_then(|each| each.oldest_runtime)
+        {
+            plan.usage = format!("These quantized weights need {oldest} or later.\n{}", plan.usage).trim_end().into();
+        }
         if plan.recipe.contract.form == Form::Graphs {
             let graphs = plan.groups.iter().filter(|group| group.follows_recipe).flat_map(|group| &group.graphs);
             let scopes: HashSet<&str> =

@@ -1,5 +1,6 @@
 //! What a consumer can take and how it computes. Refusals, the weight plan and `wgc verify` follow from it.
 
+use wgc_quantize::Scheme;
 use wgc_whisper::Checkpoint;
 use wgc_whisper::mel::{FULL_WINDOW, POSITIONS_PER_SECOND};
 
@@ -34,17 +35,38 @@ pub struct Contract {
     pub needs_integer_products: bool,
     /// The only precision that the format has beside a mode, if there is no choice.
     pub quantized_precision: Option<Precision>,
+    /// What `--max-size` may choose from, if each matrix can have a scheme of its own.
+    pub mixture: Option<Mixture>,
+    /// Whether its files can hold bf16.
+    pub reads_bf16: bool,
     /// Whether it gives each word's time, from the alignment heads.
     pub word_times: bool,
+}
+
+/// The schemes that a consumer runs well side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mixture {
+    /// Those of a linear layer. Other matrices get the ones that suit them.
+    pub schemes: &'static [Scheme],
+    /// The oldest runtime or system that takes them all, if floats would run on an older one.
+    pub oldest_runtime: Option<&'static str>,
+}
+
+impl Mixture {
+    /// One with these fields.
+    pub const fn new(schemes: &'static [Scheme], oldest_runtime: Option<&'static str>) -> Self {
+        Self { schemes, oldest_runtime }
+    }
 }
 
 /// What a consumer's files hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Form {
-    /// Tensor graphs, in which each matrix can have a scheme of its own.
+    /// Tensor graphs.
     Graphs,
-    /// Weights alone, with one scheme for all matrices. The runtime has Whisper built in.
+    /// Weights alone, of which a mode gives all matrices one scheme. The runtime has Whisper built in.
     Weights {
         /// Whether the convolutions get that scheme too.
         quantizes_convolutions: bool,
@@ -105,6 +127,8 @@ impl Contract {
             rounds_in_blocks: true,
             needs_integer_products: false,
             quantized_precision: None,
+            mixture: None,
+            reads_bf16: false,
             word_times: false,
         }
     }
@@ -115,11 +139,8 @@ impl Contract {
             (self.needs_decoder, "encoder-only", "it needs the decoder too"),
             (self.form != Form::Graphs, "fold-layer-norm", "it applies each layer norm itself"),
             (self.form != Form::Graphs, "half-rate", "its encoder is built in"),
-            (
-                matches!(self.window, Window::ModelsOwn | Window::ThirtySeconds),
-                "audio-ctx",
-                "it always feeds 30 seconds",
-            ),
+            (self.window == Window::ThirtySeconds, "audio-ctx", "it always feeds 30 seconds"),
+            (self.window == Window::ModelsOwn, "audio-ctx", "it always fills the model's whole window"),
         ];
         all.into_iter().filter_map(|(applies, name, reason)| applies.then_some((name, reason))).collect()
     }
@@ -132,6 +153,9 @@ impl Contract {
             return Err(Error::Settings(format!("{name} cannot use --{option}: {reason}. Leave that out")));
         }
         match (self.quantized_precision, settings.precision, &settings.quantization) {
+            (_, Some(Precision::Bf16), _) if !self.reads_bf16 => {
+                Err(Error::Settings(format!("{name} cannot use --precision bf16. Give f16 or f32")))
+            }
             (Some(only), Some(asked), Some(mode)) if only != asked => Err(Error::Settings(format!(
                 "{name} cannot use --precision {asked} with {mode}: the format then stores {only}. Leave one of them out"
             ))),

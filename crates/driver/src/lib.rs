@@ -14,13 +14,14 @@ mod recipe;
 mod request;
 mod settings;
 mod side_files;
+mod size;
 pub mod suite;
 mod target;
 mod weight_plan;
 
 pub use calibration::Calibration;
 pub use compile::{Compiled, Emitted, PassStep, Planned, compile, plan_all};
-pub use contract::{Arithmetic, Contract, Form, Padding, Window};
+pub use contract::{Arithmetic, Contract, Form, Mixture, Padding, Window};
 pub use error::{Error, ErrorKind, Result};
 pub use fingerprint::fingerprint;
 pub use graph::{Graph, Signal, Signature};
@@ -31,6 +32,7 @@ pub use recipe::Recipe;
 pub use request::{Job, Request};
 pub use settings::{HalfRate, Precision, Settings};
 pub use side_files::{SideFiles, alignment_heads};
+pub use size::{ByteSize, SizeFit};
 pub use target::{COMMON_OPTIONS, Group, Plan, Target, TargetOption, can_use};
 pub use weight_plan::WeightPlan;
 

@@ -62,6 +62,8 @@ pub struct Command {
     pub arguments: Vec<Argument>,
     /// The flag before each recording.
     pub audio_flag: &'static str,
+    /// If it would skip speech in a longer recording than this many seconds, which is then cut into parts for it.
+    pub max_seconds: Option<f64>,
     /// What makes it save each transcript. The recordings lie in the output folder.
     pub saving_arguments: Vec<Argument>,
     /// Reads the transcript that it saved for a recording.
@@ -109,7 +111,14 @@ impl Program {
                 let words = command.arguments.iter().map(|argument| argument.in_folder(folder));
                 let words = Vec::from_iter(words.map(|word| word.to_string_lossy().into_owned()));
                 let words = [command.name].into_iter().chain(words.iter().map(String::as_str));
-                shlex::try_join(words.chain([command.audio_flag, AUDIO])).unwrap_or_default()
+                let line = shlex::try_join(words).unwrap_or_default();
+                let Some(seconds) = command.max_seconds else {
+                    return format!("{line} {} {AUDIO}", command.audio_flag);
+                };
+                format!(
+                    "parts=$(mktemp -d) && ffmpeg -v error -i {AUDIO} -ac 1 -af aresample=16000,asetnsamples=160 \
+                     -f segment -segment_time {seconds} \"$parts/%05d.wav\" && {line} \"$parts\"/*.wav"
+                )
             }
         }
     }
@@ -177,8 +186,19 @@ impl Command {
             let bytes = std::fs::read(recording.with_added_extension("txt")).ok()?;
             Some(String::from_utf8_lossy(&bytes).into_owned())
         };
-        let (saving_arguments, load_time, failures, proof_of_use) = Default::default();
-        Self { name, install, arguments, audio_flag, saving_arguments, transcript, load_time, failures, proof_of_use }
+        let (max_seconds, saving_arguments, load_time, failures, proof_of_use) = Default::default();
+        Self {
+            name,
+            install,
+            arguments,
+            audio_flag,
+            max_seconds,
+            saving_arguments,
+            transcript,
+            load_time,
+            failures,
+            proof_of_use,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use wgc_passes::{
     CleanUp, FoldAttentionScale, FoldLayerNorm, HalfPrecision, HalfRate, HalfWeights, NeuralEngineLayout, Pass,
     PoolSilence, RepeatedRows, RoundActivations,
 };
-use wgc_quantize::{Mode, Tolerance};
+use wgc_quantize::{Mode, Scheme, Tolerance};
 use wgc_whisper::Checkpoint;
 
 use crate::{Arithmetic, Contract, Form, Precision, Settings, Target, VERSION, WeightPlan};
@@ -87,12 +87,14 @@ impl Recipe {
             .as_deref()
             .and_then(|name| resolved.filter(|mode| mode.name == name).or_else(|| mode_named(name)));
         let calibration = settings.calibration.as_deref();
-        let plan = |(model, usual)| WeightPlan::new(model, usual, &contract, calibration);
+        let weights = model.zip(mode).map(|(model, mode)| WeightPlan::new(model, mode, &contract, settings));
+        // Where size is the aim, a target that computes in f32 by default still stores f16.
+        let saves_space = settings.mixture().is_some() && settings.precision.is_none() && precision == Precision::F32;
         Self {
-            precision: settings.precision.unwrap_or(precision),
-            computes_in_f32: matches!(contract.arithmetic, Arithmetic::F32 | Arithmetic::F16Operands),
+            precision: if saves_space { Precision::F16 } else { settings.precision.unwrap_or(precision) },
+            computes_in_f32: saves_space || matches!(contract.arithmetic, Arithmetic::F32 | Arithmetic::F16Operands),
             mode,
-            weights: model.zip(mode.and_then(|mode| mode.scheme)).map(plan).unwrap_or_default(),
+            weights: weights.unwrap_or_default(),
             fold_layer_norm: settings.fold_layer_norm.unwrap_or(fold_layer_norm && mode.is_none()),
             optimize_ane: false,
             pool_silence: settings.pool_silence,
@@ -118,6 +120,7 @@ impl Recipe {
             (Some(mode), _) => mode.tolerance,
             (None, Precision::F16) => Tolerance::F16,
             (None, Precision::F32) => Tolerance::F32,
+            (None, Precision::Bf16) => Tolerance::of_bits(8),
         }
     }
 
@@ -147,8 +150,8 @@ impl Recipe {
 
     /// Whether [`passes`](Self::passes) quantizes the weights.
     pub fn has_graph_scheme(&self) -> bool {
-        let scheme = self.mode.and_then(|mode| mode.scheme);
-        self.contract.form == Form::Graphs && scheme.is_some_and(|scheme| scheme.suits_graphs())
+        let suits = |mode: Mode| mode.name == Mode::MIXED || mode.scheme.is_some_and(Scheme::suits_graphs);
+        self.contract.form == Form::Graphs && self.mode.is_some_and(suits)
     }
 
     /// The passes that leave the encoder fewer rows to compute, if any.
@@ -182,7 +185,7 @@ impl Recipe {
         match (self.precision, self.computes_in_f32) {
             (Precision::F16, true) => Some(Arc::new(HalfWeights { spares_first_layer: self.mode.is_none() })),
             (Precision::F16, false) => Some(Arc::new(HalfPrecision)),
-            (Precision::F32, _) => None,
+            (Precision::F32 | Precision::Bf16, _) => None,
         }
     }
 

@@ -54,7 +54,9 @@ impl Request {
     /// The settings as the target gets them: complete for this model, and ready to become a recipe.
     pub(crate) fn settings_for(&self, target: &dyn Target) -> Result<Settings> {
         let unknown = |name| Error::Settings(format!("{} lists the mode {name}, and does not define it", self.format));
-        let mode = self.settings.quantization.as_deref().map(|name| target.mode(name).ok_or_else(|| unknown(name)));
+        let mixed = self.settings.mixture().map(|fit| fit.mixed_mode(&self.model));
+        let named = |name| mixed.or_else(|| target.mode(name)).ok_or_else(|| unknown(name));
+        let mode = self.settings.quantization.as_deref().map(named);
         let sizes = self.source.dimensions();
         Ok(Settings {
             encoder_only: self.settings.encoder_only || sizes.decoder.is_none(),
@@ -99,8 +101,9 @@ fn check_names(target: &dyn Target, settings: &Settings) -> Result<()> {
     if let Some(name) = settings.given_options().find(|name| !COMMON_OPTIONS.contains(name) && !can_use(target, name)) {
         return Err(Error::Settings(format!("{format} for {} has no option {name}", target.consumer())));
     }
+    let is_mixed = settings.mixture().is_some() && target.contract().mixture.is_some();
     match settings.quantization.as_deref() {
-        Some(mode) if !modes.contains(&mode) => {
+        Some(mode) if !modes.contains(&mode) && !is_mixed => {
             Err(Error::Settings(format!("{format} has no quantization {mode}, only {modes:?}")))
         }
         _ => Ok(()),

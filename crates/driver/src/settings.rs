@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use wgc_ir::DType;
+use wgc_quantize::Mode;
 use wgc_whisper::Task;
 
 use crate::recipe::Context;
-use crate::{Calibration, Target};
+use crate::{Calibration, SizeFit, Target};
 
 /// The floating-point type of a compiled model. A consumer's inputs and outputs keep the types that it expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,21 +18,28 @@ pub enum Precision {
     F16,
     /// Single precision.
     F32,
+    /// f32's range in 16 bits, for a consumer that [reads it](crate::Contract::reads_bf16).
+    Bf16,
 }
 
 impl Precision {
-    /// The IR's type for it.
+    /// The IR's type for it. bf16 is held as f32 until it is written.
     pub fn dtype(self) -> DType {
         match self {
             Self::F16 => DType::F16,
-            Self::F32 => DType::F32,
+            Self::F32 | Self::Bf16 => DType::F32,
         }
+    }
+
+    /// The size of one number.
+    pub fn bytes(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
     }
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dtype().fmt(f)
+        if *self == Self::Bf16 { f.write_str("bf16") } else { self.dtype().fmt(f) }
     }
 }
 
@@ -89,6 +97,8 @@ pub struct Settings {
     pub folder: PathBuf,
     /// The values of the target's own [`options`](crate::Target::options), by name. That of a flag is `true`.
     pub options: BTreeMap<String, String>,
+    /// What fitting these settings to a size found. It goes with the `quantization` that fitting set.
+    pub size_fit: Option<Arc<SizeFit>>,
     /// What calibrating found for these settings.
     pub calibration: Option<Arc<Calibration>>,
     /// Lets the files replace or join ones in the folder that would otherwise be refused. The input is never replaced.
@@ -101,6 +111,11 @@ impl Settings {
     /// The defaults, for a model of this name.
     pub fn new(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
+    }
+
+    /// The choices for each matrix, if the mode is a mixture.
+    pub(crate) fn mixture(&self) -> Option<&SizeFit> {
+        self.size_fit.as_deref().filter(|_| self.quantization.as_deref() == Some(Mode::MIXED))
     }
 
     /// The options that ask for something which not every target can do.

@@ -14,6 +14,11 @@ pub trait Target: Send + Sync {
     /// The value of `--for` that selects it. The first target of a format is the default.
     fn consumer(&self) -> &str;
 
+    /// What users may call the consumer, and programs that are built on it. A `--for` with one of these is pointed here.
+    fn other_names(&self) -> &[&str] {
+        &[]
+    }
+
     /// What the consumer can take, and how it computes.
     fn contract(&self) -> Contract {
         Contract::new(self.consumer())

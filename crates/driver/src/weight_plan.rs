@@ -1,21 +1,22 @@
 //! Decides how each matrix is stored. Passes, writers, calibration, `inspect` and `verify` all read the result.
 //!
-//! The rule looks only at a matrix's place, so it needs no audio and serves any fine-tune. `docs/precision.md` has the
-//! measurements behind it.
+//! A mode's rule looks only at a matrix's place, so it needs no audio and serves any fine-tune. `docs/precision.md` has
+//! the measurements behind it. A mixture's schemes are measured instead, and arrive in the settings.
 
 use std::collections::BTreeMap;
 
 use wgc_ir::{Constant, Result};
 use wgc_passes::Quantize;
-use wgc_quantize::{Compressed, Scheme, Storage};
+use wgc_quantize::{Compressed, Mode, Scheme, Storage};
 use wgc_whisper::AttentionKind::CrossAttention;
 use wgc_whisper::{Checkpoint, Half, Part, WeightId};
 
-use crate::{Calibration, Contract, Form};
+use crate::{Contract, Form, Settings};
 
 /// The share of its half's weights past which a palettized model cannot afford a position table in f16.
 const COSTLY_SHARE: f64 = 0.05;
 const USUAL: &str = "the mode's own scheme";
+const FITTED: &str = "it drifts least at this size";
 const INHERITED: &str = "small, and every layer inherits its error";
 
 /// How each matrix of a quantized model is stored. It is empty if all weights stay floats.
@@ -23,22 +24,24 @@ const INHERITED: &str = "small, and every layer inherits its error";
 pub struct WeightPlan(BTreeMap<WeightId, Storage>);
 
 impl WeightPlan {
-    /// The plan for a mode that gives most matrices `usual`.
-    pub(crate) fn new(
-        model: &Checkpoint,
-        usual: Scheme,
-        contract: &Contract,
-        calibration: Option<&Calibration>,
-    ) -> Self {
+    /// The plan for a mode. It is empty if the target compresses the weights itself.
+    pub(crate) fn new(model: &Checkpoint, mode: Mode, contract: &Contract, settings: &Settings) -> Self {
         let plan = |(id, _): (WeightId, &Constant)| {
-            let mut storage = match contract.form {
-                Form::Graphs => without_saturation(in_graph(model, id, usual), id, contract),
-                Form::Weights { quantizes_convolutions } => in_weights_file(model, id, usual, quantizes_convolutions),
+            let chosen = settings.size_fit.as_ref().and_then(|fit| fit.choices.get(&id));
+            let mut storage = match (mode.scheme, contract.form) {
+                _ if !can_quantize(id, contract) => Storage::new(None, "the runtime takes it only as floats"),
+                _ if mode.name == Mode::MIXED => Storage::new(chosen.map(|(scheme, _)| *scheme), FITTED),
+                (usual, Form::Graphs) => without_saturation(in_graph(model, id, usual?), id, contract),
+                (usual, _) => in_weights_file(&model[id], usual?, contract),
             };
-            storage.codes = calibration.and_then(|calibration| calibration.codes.get(&id)).cloned();
-            (id, storage)
+            if contract.form != Form::Graphs {
+                storage.norm = id.norm_before().map(|norm| model[norm].clone());
+            }
+            storage.cost = chosen.and_then(|(_, cost)| *cost);
+            storage.codes = settings.calibration.as_ref().and_then(|calibration| calibration.codes.get(&id)).cloned();
+            Some((id, storage))
         };
-        Self(model.weights_by_id().filter(|(_, weight)| weight.shape().len() > 1).map(plan).collect())
+        Self(model.weights_by_id().filter(|(_, weight)| weight.shape().len() > 1).filter_map(plan).collect())
     }
 
     /// Each matrix, in the order of [`WeightId`].
@@ -113,14 +116,34 @@ fn without_saturation(storage: Storage, id: WeightId, contract: &Contract) -> St
     }
 }
 
-/// The runtime of a weights-only format says which matrices are quantized.
-fn in_weights_file(model: &Checkpoint, id: WeightId, usual: Scheme, quantizes_convolutions: bool) -> Storage {
-    if id.part == Part::Positions || matches!(id.part, Part::Conv1 | Part::Conv2) && !quantizes_convolutions {
-        return Storage::new(None, "the runtime takes it only as floats");
+/// The runtime of a weights-only format says which matrices may be quantized.
+fn can_quantize(id: WeightId, contract: &Contract) -> bool {
+    match (contract.form, id.part) {
+        (Form::Weights { .. }, Part::Positions) => false,
+        (Form::Weights { quantizes_convolutions }, Part::Conv1 | Part::Conv2) => quantizes_convolutions,
+        _ => true,
     }
-    let mut storage = Storage::new(Some(usual), USUAL);
-    storage.norm = id.norm_before().map(|norm| model[norm].clone());
-    storage
+}
+
+/// Where a file can mix types, a matrix that is too narrow for the mode's blocks gets shorter ones.
+fn in_weights_file(weight: &Constant, usual: Scheme, contract: &Contract) -> Storage {
+    let divides = |scheme: &Scheme| weight.row_len().is_multiple_of(scheme.block_len());
+    let Some(mixture) = contract.mixture.filter(|_| !divides(&usual)) else { return Storage::new(Some(usual), USUAL) };
+    let others = mixture.schemes.iter().copied().filter(|other| divides(other) && other.bits() >= usual.bits());
+    Storage::new(others.min_by_key(|other| other.bits()), "its rows do not divide into the mode's blocks")
+}
+
+impl Contract {
+    /// The schemes that a mixture may give a matrix in place of floats.
+    pub fn schemes_for(&self, id: WeightId, weight: &Constant) -> Vec<Scheme> {
+        let suits = |scheme: &Scheme| match id.part {
+            Part::Positions | Part::Conv1 => *scheme == Scheme::Int8,
+            Part::Conv2 => scheme.block_len() == 1,
+            _ => weight.row_len().is_multiple_of(scheme.block_len()),
+        };
+        let all = self.mixture.filter(|_| can_quantize(id, self)).map_or(&[][..], |mixture| mixture.schemes);
+        all.iter().copied().filter(suits).collect()
+    }
 }
 
 /// The part of a half's weights that is its position table. Of the encoder's, only the window's rows are stored.

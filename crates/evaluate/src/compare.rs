@@ -100,7 +100,9 @@ pub fn compare<'c>(
         };
         warnings.extend_from_slice(&verification.warnings);
         let accuracy = verification.accuracy.clone().ok_or_else(no_words)?;
-        let usual_kl = compiled.plan.recipe.mode.map_or(accuracy.kl, |mode| USUAL_KL_SHARE * mode.tolerance.kl);
+        let of_mode = compiled.plan.recipe.mode.map(|mode| USUAL_KL_SHARE * mode.tolerance.kl);
+        let estimated = compiled.request.settings.size_fit.as_ref().and_then(|fit| fit.estimated_kl());
+        let usual_kl = estimated.or(of_mode).unwrap_or(accuracy.kl);
         let estimated_rise = estimate_rise(&accuracy, usual_kl);
         on_row(rows.push_mut(Row { compiled, verification, accuracy, estimated_rise }));
     }
@@ -109,6 +111,24 @@ pub fn compare<'c>(
     let recommended =
         if is_complete { recommend(&rows, max_wer_increase) } else { Err("the run was interrupted".into()) };
     Ok(Comparison { speech: reference.speech_used(), rows, is_complete, max_wer_increase, recommended, warnings })
+}
+
+/// Of rows from several models, the index of the one to ship, or why none is advised. The speech must have had texts.
+///
+/// It is the smallest whose estimated word errors are within `limit` points of the fewest.
+pub fn best_model(rows: &[&Row], limit: f64) -> Result<usize, String> {
+    check_evidence(rows.iter().copied())?;
+    let errors = |row: &Row| row.accuracy.reference_wer.unwrap_or(0.0) + row.estimated_rise;
+    let passing = || rows.iter().enumerate().filter(|(_, row)| row.verification.passed);
+    let fewest = passing().map(|(_, row)| errors(row)).fold(f64::INFINITY, f64::min);
+    let smallest =
+        passing().filter(|(_, row)| errors(row) <= fewest + limit).min_by_key(|(_, row)| row.compiled.shipped_bytes());
+    smallest.map(|(index, _)| index).ok_or_else(|| "every row fails".into())
+}
+
+fn check_evidence<'r>(rows: impl Iterator<Item = &'r Row<'r>>) -> Result<(), String> {
+    let checks = rows.flat_map(|row| &row.verification.checks).filter(|check| check.question == Question::Evidence);
+    checks.filter_map(|check| check.fault.as_ref()).map(|fault| Err(fault.message.clone())).next().unwrap_or(Ok(()))
 }
 
 /// The inverse-variance mean of what the KL predicts and what was counted.
@@ -128,12 +148,7 @@ fn estimate_rise(accuracy: &Accuracy, usual_kl: f64) -> f64 {
 
 /// The smallest row that is within the limit, as is every row with a lower KL.
 fn recommend(rows: &[Row], limit: f64) -> Result<usize, String> {
-    let checks = rows.iter().flat_map(|row| &row.verification.checks);
-    if let Some(fault) =
-        checks.filter(|check| check.question == Question::Evidence).find_map(|check| check.fault.as_ref())
-    {
-        return Err(fault.message.clone());
-    }
+    check_evidence(rows.iter())?;
     let mut by_kl: Vec<usize> = (0..rows.len()).collect();
     by_kl.sort_by(|&a, &b| rows[a].accuracy.kl.total_cmp(&rows[b].accuracy.kl));
     let within =

@@ -1,4 +1,4 @@
-//! Runs compiled models over speech: to [`verify`] them, to [`compare`] them, and to [`calibrate`] their weights.
+//! Runs compiled models over speech: to [`verify`] them, to [`compare`] them, to [`fit`] a size, and to [`calibrate`].
 //!
 //! It knows a target only by its contract, its graphs' [`Signal`](wgc_driver::Signal)s and, for the real runtime, its
 //! [`Program`](wgc_driver::Program). Start at `verify.rs`.
@@ -10,6 +10,7 @@ mod checks;
 mod compare;
 mod config;
 mod derailment;
+mod fit;
 mod layers;
 pub mod plain;
 mod probe;
@@ -26,8 +27,9 @@ mod workers;
 pub use accuracy::{Accuracy, ClipAccuracy, Transcripts, WindowTranscripts};
 pub use calibrate::calibrate;
 pub use checks::{Check, Fault, FaultKind, Question};
-pub use compare::{Comparison, Row, compare, jobs_for_modes};
+pub use compare::{Comparison, Row, best_model, compare, jobs_for_modes};
 pub use derailment::Derailment;
+pub use fit::fit;
 pub use layers::{GraphReport, LayerReport, OutputReport};
 pub use reference::{Reference, SpeechUsed, transcribe};
 pub use runtime::{Run, check_runtime};

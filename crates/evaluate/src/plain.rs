@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wgc_driver::{Graph, Result, Signal, Signature};
 use wgc_ir::{Constant, DType, Dim, Layout, Module, Op, Value, shape};
 use wgc_passes::Pass;
-use wgc_whisper::{Checkpoint, Decoding, mel};
+use wgc_whisper::{Checkpoint, Decoding, Half, Part, mel};
 
 /// The output of [`cached_decoder`] that holds what the logits are a linear function of.
 pub(crate) const STATES: &str = "states";
@@ -72,6 +72,7 @@ pub(crate) fn head(checkpoint: &Checkpoint) -> Result<Option<Graph>> {
     let mut signature = Signature::new("head", checkpoint, 1);
     let states =
         signature.input(STATES, wgc_ir::TensorType::new(DType::F32, shape![Dim::symbol("steps"), matrix.row_len()]));
+    signature.set_scope(&Half::Decoder.weight(Part::Logits).scope());
     let matrix = signature.constant(matrix.clone());
     let logits = signature.apply(Op::Linear, &[states, matrix])?;
     signature.output("logits", logits);

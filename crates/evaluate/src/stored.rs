@@ -61,7 +61,11 @@ enum Bound {
 /// Each stored tensor against the model that was compiled.
 pub(crate) fn against_source(compiled: &Compiled, stored: Option<&Checkpoint>) -> Result<Vec<TensorError>> {
     let (recipe, mut pairs) = (&compiled.plan.recipe, Vec::new());
-    let float_error = if recipe.precision == Precision::F32 { F32_ERROR } else { F16_ERROR };
+    let float_error = match recipe.precision {
+        Precision::F32 => F32_ERROR,
+        Precision::Bf16 => BF16_ERROR,
+        _ => F16_ERROR,
+    };
     for (id, weight) in compiled.request.adjusted.weights_by_id() {
         let read = stored.map(|stored| stored.weight(&id.to_string()).unwrap_or(&stored[stored.output_id()]).clone());
         match (recipe.weights.get(id).zip(recipe.weights.scheme(id)), read) {

@@ -5,6 +5,7 @@
 
 mod elementwise;
 mod gemm;
+mod gradient;
 mod movement;
 mod narrow;
 mod neural;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use wgc_ir::{Module, Node, Result};
 
+pub use gradient::Tape;
 pub use program::{Options, Program};
 pub use session::Session;
 pub use tensor::Tensor;

@@ -61,6 +61,12 @@ impl Tensor {
         )
     }
 
+    /// The sum with a tensor of as many elements.
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.values_mut().iter_mut().zip(other.values()).for_each(|(sum, term)| *sum += term);
+        self
+    }
+
     /// Equality of bits, which costs nothing for a clone.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         let same_bits = || self.values.iter().zip(other.values()).all(|(a, b)| a.to_bits() == b.to_bits());

@@ -18,7 +18,7 @@ mod search;
 mod spill;
 mod storage;
 
-pub use calibrate::{Codes, GptqSolver, MatrixUse, Solution, Statistics};
+pub use calibrate::{Codes, GptqSolver, MatrixUse, RowSample, Sensitivity, Solution, Statistics};
 pub use mode::{Mode, Tolerance};
 pub use parts::{Compressed, GraphWeight, parse};
 pub use scheme::Scheme;

@@ -11,7 +11,7 @@ const GROUP: usize = 32;
 pub struct Mode {
     /// What the user types.
     pub name: &'static str,
-    /// What most matrices get. With none, the target compresses the weights itself.
+    /// What most matrices get. With none, each has its own, or the target compresses the weights itself.
     pub scheme: Option<Scheme>,
     /// Whether what those matrices multiply is rounded to 8 bits too.
     pub rounds_activations: bool,
@@ -97,6 +97,14 @@ impl Mode {
     /// A mode whose target compresses the weights itself. Unless it is changed, its tolerance is that of 4 bits.
     pub const fn custom(name: &'static str) -> Self {
         Self { name, scheme: None, rounds_activations: false, tolerance: Tolerance::of_bits(4) }
+    }
+
+    /// The name of the mode in which each matrix has a scheme that was chosen for it.
+    pub const MIXED: &str = "mixed";
+
+    /// That mode, with this many bits in a code on average.
+    pub const fn mixed(bits: usize) -> Self {
+        Self { tolerance: Tolerance::of_bits(bits), ..Self::custom(Self::MIXED) }
     }
 
     /// The built-in mode of this name.

@@ -38,7 +38,7 @@ impl Compressed {
     ) -> Result<Self> {
         let is_known = match scheme {
             Scheme::Int4(group) | Scheme::Offset(4 | 8, group) => group > 0 && group % LANES == 0,
-            Scheme::Palette(bits) => bits == 4 || bits == 6,
+            Scheme::Palette(bits) => matches!(bits, 2 | 4 | 6),
             Scheme::Offset(..) => false,
             _ => true,
         };
@@ -65,6 +65,7 @@ impl Compressed {
         let dtype = match self.0.lattice.scheme {
             Scheme::Signed8 | Scheme::Signed7 | Scheme::Divided8 => DType::I8,
             Scheme::Int4(_) => DType::I4,
+            Scheme::Palette(2) => DType::U2,
             Scheme::Palette(4) | Scheme::Offset(4, _) => DType::U4,
             Scheme::Palette(_) => DType::U6,
             _ => DType::U8,

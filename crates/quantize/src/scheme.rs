@@ -10,7 +10,7 @@ pub enum Scheme {
     Int8,
     /// 4 bits, symmetric, with a searched scale for each group of this many neighbours: a multiple of 16.
     Int4(usize),
-    /// Indices of this many bits (4 or 6) into one palette, after each row is divided by its largest weight.
+    /// Indices of this many bits (2, 4 or 6) into one palette, after each row is divided by its largest weight.
     Palette(usize),
     /// ggml's blocks of 32 weights in 8 bits. Only a ggml file holds the schemes that start with `Q`.
     Q8_0,
@@ -74,6 +74,13 @@ impl Scheme {
             Self::Int4(group) | Self::Offset(_, group) => group,
             _ => self.ggml_type().map_or(1, TensorType::block_len),
         }
+    }
+
+    /// About how many bytes a row takes, with its scales in f16.
+    pub fn row_bytes(self, row_len: usize) -> usize {
+        let per_group = if self == Self::Int8 { 3 } else { 2 };
+        let own = || row_len * self.bits() / 8 + row_len / self.group_len(row_len) * per_group;
+        self.ggml_type().map_or_else(own, |stored| stored.byte_len(row_len))
     }
 
     /// How a ggml file stores this scheme, if it can.

@@ -12,6 +12,8 @@ pub struct Storage {
     pub reason: &'static str,
     /// The scale of the layer norm whose result it multiplies. A search for scales spares the columns that this makes large.
     pub norm: Option<Constant>,
+    /// The KL divergence that it is estimated to add, if that was measured.
+    pub cost: Option<f64>,
     /// What calibration chose.
     pub codes: Option<Codes>,
 }
@@ -19,7 +21,7 @@ pub struct Storage {
 impl Storage {
     /// Plain rounding to this scheme.
     pub fn new(scheme: Option<Scheme>, reason: &'static str) -> Self {
-        Self { scheme, reason, norm: None, codes: None }
+        Self { scheme, reason, norm: None, cost: None, codes: None }
     }
 
     /// The matrix, or some of its rows, compressed. One that has changed since calibration is rounded.

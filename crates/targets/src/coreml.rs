@@ -1,20 +1,23 @@
 //! Core ML for whisper.cpp and for the original whisper.coreml script.
 
 use wgc_api::emit::CoreMl;
-use wgc_api::ir::{Constant, DType, Layout, shape};
+use wgc_api::ir::{Constant, DType, Layout, Scheme, shape};
 use wgc_api::whisper::Decoding;
 use wgc_api::{
-    Arithmetic, Checkpoint, Contract, Graph, Plan, Precision, Recipe, Result, Settings, Signal, Signature, Target,
-    TargetOption, Window,
+    Arithmetic, Checkpoint, Contract, Graph, Mixture, Plan, Precision, Recipe, Result, Settings, Signal, Signature,
+    Target, TargetOption, Window,
 };
 
 use crate::whisper_cpp;
 
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "palette6", "palette4"];
+/// Codes in groups would need iOS 18.
+const SCHEMES: &[Scheme] = &[Scheme::Int8, Scheme::Palette(6), Scheme::Palette(4), Scheme::Palette(2)];
 
 pub(crate) fn contract(name: &str) -> Contract {
     let mut contract = Contract::new(name);
     (contract.static_shapes, contract.arithmetic) = (true, Arithmetic::NeuralEngine);
+    contract.mixture = Some(Mixture::new(SCHEMES, Some("iOS 16 or macOS 13")));
     contract
 }
 
@@ -61,9 +64,7 @@ impl Target for CoreMlWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = contract(whisper_cpp::NAME);
-        contract.steps_thirty_seconds = true;
-        contract
+        whisper_cpp::contract(contract(whisper_cpp::NAME))
     }
 
     fn quantizations(&self) -> &[&str] {

@@ -33,6 +33,10 @@ impl Target for CTranslate2FasterWhisper {
         "faster-whisper"
     }
 
+    fn other_names(&self) -> &[&str] {
+        &["whisperx", "whisper-ctranslate2", "speaches"]
+    }
+
     fn contract(&self) -> Contract {
         let mut contract = weights_only::contract(NAME, true);
         (contract.window, contract.arithmetic, contract.word_times) = (Window::ThirtySeconds, Arithmetic::F32, true);

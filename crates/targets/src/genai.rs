@@ -30,7 +30,7 @@ impl Target for OpenVinoGenAi {
     fn contract(&self) -> Contract {
         let mut contract = Contract::new("OpenVINO GenAI");
         (contract.window, contract.arithmetic, contract.word_times) = (Window::WholeSeconds, Arithmetic::F32, true);
-        contract.pools_short_window = true;
+        (contract.pools_short_window, contract.mixture) = (true, Some(openvino::MIXTURE));
         contract
     }
 

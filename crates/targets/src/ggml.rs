@@ -24,9 +24,8 @@ impl Target for GgmlWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = weights_only::contract(NAME, false);
+        let mut contract = whisper_cpp::contract(weights_only::contract(NAME, false));
         (contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
-        contract.steps_thirty_seconds = true;
         contract
     }
 
@@ -69,9 +68,6 @@ impl Target for GgmlWhisperCpp {
 /// Refuses a model that whisper.cpp would fail to load or would misread.
 fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
     weights_only::decoder(NAME, checkpoint)?;
-    if let Some(why) = weights_only::unusual_layers(checkpoint) {
-        return Err(Error::unsuited(NAME, checkpoint, why));
-    }
     let (width, has_moved) = (checkpoint.dimensions().width, !has_usual_ids(checkpoint.vocabulary()?));
     let moved = || "its special tokens have moved, and whisper.cpp goes by the vocabulary's size alone".into();
     if let Some(why) = whisper_cpp::unfit_sizes(checkpoint).or_else(|| has_moved.then(moved)) {
@@ -114,15 +110,20 @@ fn header(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Header> {
     })
 }
 
-/// A weight in the type and the shape that whisper.cpp expects.
-fn tensor(id: WeightId, weight: &Constant, recipe: &Recipe) -> Result<(Record, Constant)> {
+/// A weight in the type that ggml's runtimes expect.
+pub(crate) fn stored(id: WeightId, weight: &Constant, recipe: &Recipe) -> Result<(TensorType, Constant)> {
     let stays_f32 = weight.shape().len() == 1 || id.part == Part::Positions;
     let floats = weight.cast(if stays_f32 { DType::F32 } else { recipe.precision.dtype() });
     let blocks = recipe.weights.compress(id, weight)?.and_then(|compressed| compressed.blocks());
     let tensor_type = recipe.weights.scheme(id).and_then(Scheme::ggml_type).unwrap_or(float_type(floats.dtype()));
+    Ok((tensor_type, blocks.unwrap_or(floats)))
+}
+
+fn tensor(id: WeightId, weight: &Constant, recipe: &Recipe) -> Result<(Record, Constant)> {
+    let (tensor_type, data) = stored(id, weight, recipe)?;
     let is_column = id.is_bias && matches!(id.part, Part::Conv1 | Part::Conv2);
     let shape = weight.shape().iter().copied().chain(is_column.then_some(1)).collect();
-    Ok((Record { name: openai::name(&id.to_string()), shape, tensor_type }, blocks.unwrap_or(floats)))
+    Ok((Record { name: openai::name(&id.to_string()), shape, tensor_type }, data))
 }
 
 fn float_type(dtype: DType) -> TensorType {

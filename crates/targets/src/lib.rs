@@ -5,20 +5,23 @@ mod coreml;
 mod ctranslate2;
 mod genai;
 mod ggml;
+mod gguf;
 mod migraphx;
 mod mlx;
 mod onnx;
+mod openai_whisper;
 mod openvino;
 mod optimum;
 mod portable;
 mod python;
 mod sherpa_onnx;
+mod transformers;
 mod transformers_js;
 mod weights_only;
 mod whisper_cpp;
 mod whisperkit;
 
-use wgc_api::ir::Builder;
+use wgc_api::ir::{Builder, Scheme};
 use wgc_api::passes::{DistinctRows, RepeatedRows};
 use wgc_api::whisper::{Decoding, POSITIONS_PER_SECOND, Token, Vocabulary, stock_languages};
 use wgc_api::{Checkpoint, Result, Target, TargetOption};
@@ -27,15 +30,20 @@ pub use coreml::{CoreMlWhisperCoreMl, CoreMlWhisperCpp};
 pub use ctranslate2::CTranslate2FasterWhisper;
 pub use genai::OpenVinoGenAi;
 pub use ggml::GgmlWhisperCpp;
+pub use gguf::GgufTranscribeCpp;
 pub use migraphx::{MiGraphXAmdExample, MiGraphXWhisperMgx};
 pub use mlx::MlxWhisper;
+pub use openai_whisper::PyTorchOpenAiWhisper;
 pub use openvino::OpenVinoWhisperCpp;
 pub use optimum::OnnxOptimum;
 pub use sherpa_onnx::OnnxSherpa;
+pub use transformers::SafetensorsTransformers;
 pub use transformers_js::OnnxTransformersJs;
 pub use whisperkit::CoreMlWhisperKit;
 
 const POOL_SILENCE: TargetOption = TargetOption::built_in("pool-silence");
+/// What OpenVINO, ONNX Runtime and MIGraphX have kernels for.
+const INTEGER_SCHEMES: &[Scheme] = &[Scheme::Int8, Scheme::Int4(32), Scheme::Int4(64), Scheme::Int4(128)];
 
 /// Every built-in target. The first of each format is that format's default.
 pub fn all() -> Vec<Box<dyn Target>> {
@@ -51,8 +59,11 @@ pub fn all() -> Vec<Box<dyn Target>> {
         Box::new(OnnxTransformersJs),
         Box::new(OnnxSherpa),
         Box::new(GgmlWhisperCpp),
+        Box::new(GgufTranscribeCpp),
         Box::new(CTranslate2FasterWhisper),
         Box::new(MlxWhisper),
+        Box::new(SafetensorsTransformers),
+        Box::new(PyTorchOpenAiWhisper),
     ]
 }
 

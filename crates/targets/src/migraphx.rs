@@ -6,10 +6,10 @@ use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, Repeate
 use wgc_api::program::{Program, Script};
 use wgc_api::whisper::{self, Decoding, SpecialTokens};
 use wgc_api::{
-    Checkpoint, Contract, Graph, Plan, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption,
+    Checkpoint, Contract, Graph, Mixture, Plan, Result, Settings, SideFiles, Signal, Signature, Target, TargetOption,
 };
 
-use crate::{POOL_SILENCE, attend_to_distinct_rows, onnx, python, text_positions};
+use crate::{INTEGER_SCHEMES, POOL_SILENCE, attend_to_distinct_rows, onnx, python, text_positions};
 
 const AUDIO: &str = "encoder_hidden_states";
 const ASR_PY: &str =
@@ -35,6 +35,7 @@ macro_rules! target {
             fn contract(&self) -> Contract {
                 let mut contract = Contract::new("MIGraphX");
                 (contract.static_shapes, contract.pools_short_window) = (true, true);
+                contract.mixture = Some(Mixture::new(INTEGER_SCHEMES, Some("ROCm 6.4")));
                 contract
             }
 

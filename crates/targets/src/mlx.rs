@@ -1,16 +1,15 @@
 //! MLX's folder, as mlx-whisper loads it: safetensors under OpenAI's names, nearly, and the model's sizes.
 
 use serde_json::json;
-use wgc_api::emit::Contents;
-use wgc_api::ir::{self, Constant, DType, Scheme};
+use wgc_api::ir::{Constant, DType, Scheme};
 use wgc_api::program::{Program, Script};
-use wgc_api::whisper::{Half, Part, SpecialTokens, Vocabulary, sinusoids};
+use wgc_api::whisper::{Half, Part, Stack, sinusoids};
 use wgc_api::{
     Checkpoint, Contract, Error, Mode, Padding, Plan, Precision, Recipe, Result, Settings, SideFiles, Target, Window,
 };
-use wgc_codecs::mlx::{self as codec, Config, Dtype, Quantization};
+use wgc_codecs::mlx::{self as codec, Config, Quantization};
 
-use crate::{python, stock_code, weights_only};
+use crate::{openai_whisper, python, weights_only};
 
 const NAME: &str = "mlx-whisper";
 /// The weights that share a scale, as in MLX's own converter.
@@ -28,6 +27,10 @@ impl Target for MlxWhisper {
 
     fn consumer(&self) -> &str {
         "mlx-whisper"
+    }
+
+    fn other_names(&self) -> &[&str] {
+        &["mlx-audio"]
     }
 
     fn contract(&self) -> Contract {
@@ -53,24 +56,19 @@ impl Target for MlxWhisper {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        weights_only::decoder(NAME, checkpoint)?;
-        let vocabulary = checkpoint.vocabulary()?;
-        if let Some(why) = weights_only::unusual_layers(checkpoint).or_else(|| unusual_tokens(vocabulary)) {
-            return Err(Error::unsuited(NAME, checkpoint, why));
-        }
+        let decoder = openai_whisper::check_model(NAME, checkpoint)?;
         let mut plan = Plan::new(weights_only::recipe(self, checkpoint, settings), "");
-        plan.files.add("config.json", format!("{:#}\n", json!(config(checkpoint, &plan.recipe)?)));
+        plan.files.add("config.json", format!("{:#}\n", json!(config(checkpoint, decoder, &plan.recipe)?)));
 
         let (mut tensors, side_files) = (tensors(checkpoint, &plan.recipe)?, SideFiles::new(checkpoint)?);
         // mlx-whisper reads none of these, but mlx-audio loads the same folder and needs them.
         plan.add_some_side_files(&side_files, &SideFiles::NAMES[1..]);
-        let arguments = python::prompt_arguments(stock_code(checkpoint), checkpoint.prompt().task)
-            + &python::suppression_arguments(&side_files, vocabulary);
+        let arguments = openai_whisper::arguments(checkpoint, &side_files)?;
         plan.program = Some(Program::Script(script(plan.recipe.precision, &arguments)));
         let heads = side_files.alignment_heads();
         let pairs = heads.iter().flat_map(|&(layer, head)| [layer as f32, head as f32]);
         tensors.push((codec::ALIGNMENT_HEADS.into(), Constant::literal(DType::I32, &[heads.len(), 2], pairs)?));
-        plan.files.add("weights.safetensors", safetensors(&tensors, &plan.recipe)?);
+        plan.files.add("weights.safetensors", weights_only::safetensors(&tensors, &plan.recipe, None)?);
         Ok(plan)
     }
 }
@@ -84,49 +82,15 @@ fn script(precision: Precision, arguments: &str) -> Script {
     python::script(NAME, [imports, &load, &transcribe])
 }
 
-/// mlx-whisper has OpenAI's tokenizers built in, and picks one by the vocabulary's size.
-fn unusual_tokens(vocabulary: &Vocabulary) -> Option<String> {
-    let size = vocabulary.tokens().len();
-    let controls = |special: &SpecialTokens| {
-        (special.end_of_text, special.transcribe, special.no_timestamps, special.multilingual)
-    };
-    let why = match Vocabulary::standard(size) {
-        Err(_) => format!("it has {size} tokens"),
-        Ok(standard) if controls(standard.special()) != controls(vocabulary.special()) => {
-            "its special tokens have moved".into()
-        }
-        Ok(standard) => {
-            let pairs = standard.tokens().iter().zip(vocabulary.tokens());
-            match pairs.take(standard.special().end_of_text).position(|(theirs, ours)| theirs.bytes != ours.bytes) {
-                Some(id) => format!("its token {id} is not OpenAI's"),
-                None => return None,
-            }
-        }
-    };
-    Some(format!("{why}, and {NAME} knows only OpenAI's own vocabularies"))
-}
-
-fn config(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Config> {
-    let (sizes, decoder) = (checkpoint.dimensions(), weights_only::decoder(NAME, checkpoint)?);
+fn config(checkpoint: &Checkpoint, decoder: Stack, recipe: &Recipe) -> Result<Config> {
+    let sizes = checkpoint.dimensions();
     let scheme = recipe.mode.and_then(|mode| mode.scheme);
     if scheme.is_some() && !sizes.width.is_multiple_of(GROUP) {
         let why = format!("rows of {} are not whole groups of {GROUP}", sizes.width);
         return Err(Error::Refused(format!("MLX cannot express this model: {why}. Leave --quantize out")));
     }
-    Ok(Config {
-        model_type: Some("whisper".into()),
-        n_audio_ctx: Some(sizes.encoder.positions),
-        n_audio_head: Some(sizes.encoder.heads),
-        n_audio_layer: Some(sizes.encoder.layers),
-        n_audio_state: Some(sizes.width),
-        n_mels: Some(sizes.mels),
-        n_text_ctx: Some(decoder.positions),
-        n_text_head: Some(decoder.heads),
-        n_text_layer: Some(decoder.layers),
-        n_text_state: Some(sizes.width),
-        n_vocab: Some(sizes.vocabulary),
-        quantization: scheme.map(|scheme| Quantization { bits: scheme.bits(), group_size: GROUP }),
-    })
+    let quantization = scheme.map(|scheme| Quantization { bits: scheme.bits(), group_size: GROUP });
+    Ok(Config { model_type: Some("whisper".into()), quantization, ..openai_whisper::dimensions(checkpoint, decoder) })
 }
 
 fn tensors(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Vec<(String, Constant)>> {
@@ -156,19 +120,4 @@ fn is_sinusoids(table: &Constant) -> Result<bool> {
         }
     }
     Ok(true)
-}
-
-fn safetensors(tensors: &[(String, Constant)], recipe: &Recipe) -> Result<Contents> {
-    let describe = |(name, tensor): &(String, Constant)| match tensor.dtype() {
-        DType::U4 | DType::U8 => {
-            (name.clone(), Dtype::U32, vec![tensor.row_count(), tensor.row_len() * tensor.dtype().bits() / 32])
-        }
-        DType::I32 => (name.clone(), Dtype::I32, tensor.shape().into()),
-        DType::F16 => (name.clone(), Dtype::F16, tensor.shape().into()),
-        _ => (name.clone(), Dtype::F32, tensor.shape().into()),
-    };
-    let header = codec::header(tensors.iter().map(describe), &recipe.metadata());
-    let mut file = Contents::from(header.map_err(|error| ir::Error::Malformed(error.to_string()))?);
-    tensors.iter().for_each(|(_, tensor)| _ = file.push_constant(tensor));
-    Ok(file)
 }

@@ -3,9 +3,12 @@
 use wgc_api::ir::{Cache, DType, Dim, Layout, Op, shape};
 use wgc_api::passes::{CacheLayout, CachePolicy, CachePorts, CacheUpdate, RepeatedRows};
 use wgc_api::whisper::Decoding;
-use wgc_api::{Checkpoint, Graph, Precision, Recipe, Result, Settings, Signal, Signature, Target};
+use wgc_api::{Checkpoint, Graph, Mixture, Precision, Recipe, Result, Settings, Signal, Signature, Target};
 
+use crate::INTEGER_SCHEMES;
 use crate::alignment::{all_heads, give_cross_attentions};
+
+pub(crate) const MIXTURE: Mixture = Mixture::new(INTEGER_SCHEMES, Some("ONNX Runtime 1.22 (1.23 on ARM)"));
 
 /// The input of the merged decoder that says whether there is a past.
 pub(crate) const SWITCH: &str = "use_cache_branch";

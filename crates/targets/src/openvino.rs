@@ -2,12 +2,14 @@
 
 use wgc_api::emit::OpenVino;
 use wgc_api::{
-    Arithmetic, Checkpoint, Contract, Error, Graph, Plan, Precision, Recipe, Result, Settings, Target, TargetOption,
+    Arithmetic, Checkpoint, Contract, Error, Graph, Mixture, Plan, Precision, Recipe, Result, Settings, Target,
+    TargetOption,
 };
 
-use crate::{POOL_SILENCE, whisper_cpp};
+use crate::{INTEGER_SCHEMES, POOL_SILENCE, whisper_cpp};
 
 pub(crate) const QUANTIZATIONS: &[&str] = &["int8", "w8a8", "int4"];
+pub(crate) const MIXTURE: Mixture = Mixture::new(INTEGER_SCHEMES, Some("OpenVINO 2024.2"));
 
 /// OpenVINO stores f16 by default. Folding would lose exactness and gain no speed.
 pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Settings) -> Recipe {
@@ -32,8 +34,8 @@ impl Target for OpenVinoWhisperCpp {
     }
 
     fn contract(&self) -> Contract {
-        let mut contract = Contract::new(whisper_cpp::NAME);
-        (contract.arithmetic, contract.steps_thirty_seconds) = (Arithmetic::F32, true);
+        let mut contract = whisper_cpp::contract(Contract::new(whisper_cpp::NAME));
+        (contract.arithmetic, contract.mixture) = (Arithmetic::F32, Some(MIXTURE));
         contract
     }
 

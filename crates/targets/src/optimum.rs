@@ -24,6 +24,7 @@ impl Target for OnnxOptimum {
         let mut contract = Contract::new("optimum");
         (contract.window, contract.pools_short_window, contract.needs_integer_products) =
             (Window::WholeSeconds, true, true);
+        contract.mixture = Some(onnx::MIXTURE);
         contract
     }
 
@@ -77,25 +78,10 @@ fn encoder(checkpoint: &Checkpoint, recipe: &Recipe, rows: AudioRows) -> Result<
     signature.finish(stem)
 }
 
-/// optimum finds the language and the task in the generation config.
 fn script(checkpoint: &Checkpoint) -> Script {
-    let window = checkpoint.dimensions().window_samples();
-    let transcribe = match python::has_timestamps(checkpoint) {
-        true => format!(
-            "mel = processor(audio, sampling_rate=16000, truncation=False, return_tensors=\"pt\").input_features\n\
-             tokens = model.generate(mel, return_timestamps=len(audio) > {window})\n\
-             text = processor.decode(tokens[0], skip_special_tokens=True)"
-        ),
-        false => format!(
-            "{}\nmel = processor(pieces, sampling_rate=16000, return_tensors=\"pt\").input_features\n\
-             tokens = [model.generate(window[None], force_unique_generate_call=True)[0] for window in mel]\n\
-             text = \"\".join(processor.batch_decode(tokens, skip_special_tokens=True))",
-            python::split_audio(window)
-        ),
-    };
     let imports = "from optimum.onnxruntime import ORTModelForSpeechSeq2Seq\nfrom transformers import WhisperProcessor";
     let load = "model = ORTModelForSpeechSeq2Seq.from_pretrained(folder)\nprocessor = WhisperProcessor.from_pretrained(folder)";
-    let mut script = python::script("optimum", [imports, load, &transcribe]);
+    let mut script = python::script("optimum", [imports, load, &python::generate(checkpoint)]);
     script.install = "pip install optimum-onnx onnxruntime".into();
     script
 }

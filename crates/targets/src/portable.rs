@@ -13,6 +13,7 @@ pub(crate) const QUANTIZED_BYTES: f64 = 1.5;
 pub(crate) fn contract(name: &str) -> Contract {
     let mut contract = Contract::new(name);
     (contract.word_times, contract.rounds_in_blocks, contract.needs_integer_products) = (true, false, true);
+    contract.mixture = Some(onnx::MIXTURE);
     contract
 }
 

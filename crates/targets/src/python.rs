@@ -39,3 +39,21 @@ pub(crate) fn has_timestamps(checkpoint: &Checkpoint) -> bool {
     let count = |vocabulary| after_controls(vocabulary).iter().take_while(|token| token.is_timestamp()).count();
     checkpoint.vocabulary().map_or(0, count) > checkpoint.dimensions().encoder.positions
 }
+
+/// What sets `text` with transformers' `model` and `processor`. They find the prompt in the generation config.
+pub(crate) fn generate(checkpoint: &Checkpoint) -> String {
+    let window = checkpoint.dimensions().window_samples();
+    match has_timestamps(checkpoint) {
+        true => format!(
+            "mel = processor(audio, sampling_rate=16000, truncation=False, return_tensors=\"pt\").input_features\n\
+             tokens = model.generate(mel, return_timestamps=len(audio) > {window})\n\
+             text = processor.decode(tokens[0], skip_special_tokens=True)"
+        ),
+        false => format!(
+            "{}\nmel = processor(pieces, sampling_rate=16000, return_tensors=\"pt\").input_features\n\
+             tokens = [model.generate(window[None], force_unique_generate_call=True)[0] for window in mel]\n\
+             text = \"\".join(processor.batch_decode(tokens, skip_special_tokens=True))",
+            split_audio(window)
+        ),
+    }
+}

@@ -61,6 +61,7 @@ impl Target for OnnxSherpa {
         let (sizes, recipe) =
             (weights_only::decoder("sherpa-onnx", checkpoint)?, portable::recipe(self, checkpoint, settings));
         let (suffix, bytes) = match (recipe.mode, recipe.precision) {
+            (Some(mode), _) if mode.name == Mode::MIXED => (".mixed", QUANTIZED_BYTES),
             (Some(_), _) => (".int8", QUANTIZED_BYTES),
             (None, Precision::F16) => (".fp16", 2.0),
             (None, _) => ("", 4.0),

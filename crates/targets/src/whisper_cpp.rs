@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use wgc_api::program::{Argument, Command, Companion, LoadTime, Program};
 use wgc_api::whisper::{FULL_WINDOW, Task};
-use wgc_api::{Checkpoint, Plan, Settings};
+use wgc_api::{Checkpoint, Contract, Plan, Settings};
 
 use crate::{GgmlWhisperCpp, stock_code, weights_only, window_seconds};
 
@@ -18,6 +18,12 @@ const VOCABULARIES: RangeInclusive<usize> = ENGLISH_VOCABULARY..=LARGE_V3_VOCABU
 /// Its flash attention pads the keys to a multiple of this.
 const KEY_BLOCK: usize = 256;
 const INSTALL: &str = "Install whisper.cpp, as with `brew install whisper-cpp`, or build it and add build/bin to PATH";
+
+/// Adds what holds whichever library runs the encoder.
+pub(crate) fn contract(mut contract: Contract) -> Contract {
+    contract.steps_thirty_seconds = true;
+    contract
+}
 
 /// The name of the ggml model without `.bin`. whisper.cpp derives the names of encoders from it.
 pub(crate) fn model_stem(settings: &Settings) -> String {
@@ -57,6 +63,9 @@ pub(crate) fn command(checkpoint: &Checkpoint, settings: &Settings, stem: &str) 
     }
     arguments.extend((checkpoint.prompt().task == Task::Translate).then(|| "--translate".into()));
     let mut command = Command::new("whisper-cli", INSTALL, arguments, "-f");
+    // Whoever gives --audio-ctx has short speech. A model's own short window must serve any recording.
+    let is_short = checkpoint.encoded_positions() < FULL_WINDOW && settings.audio_ctx.is_none();
+    command.max_seconds = is_short.then(|| window_seconds(checkpoint));
     command.saving_arguments = vec!["--output-txt".into()];
     command.load_time = Some(LoadTime::Until("system_info:"));
     command.failures = &["inference execution routine: exception", "error: unknown language", "error: failed to read"];

@@ -204,7 +204,7 @@ impl Checkpoint {
 
     /// The same in samples.
     pub fn speech_samples(&self) -> usize {
-        self.speech_positions() * mel::FRAMES_PER_POSITION * mel::HOP
+        self.speech_positions() * mel::SAMPLES_PER_POSITION
     }
 
     /// The length of the encoder's output. It is the window's, unless the encoder pads a short one to pool the silence.

@@ -1,5 +1,6 @@
 //! Whisper, apart from any file format or back end: a [`Checkpoint`], and the functions that are built from one.
 
+mod alignment;
 mod checkpoint;
 mod error;
 mod formula;

@@ -16,6 +16,8 @@ pub const WINDOW: usize = 400;
 pub const FREQUENCIES: usize = WINDOW / 2 + 1;
 /// Frames for each position of the encoder.
 pub const FRAMES_PER_POSITION: usize = 2;
+/// The same in samples.
+pub const SAMPLES_PER_POSITION: usize = FRAMES_PER_POSITION * HOP;
 /// Positions of the encoder in a second.
 pub const POSITIONS_PER_SECOND: usize = SAMPLE_RATE / HOP / FRAMES_PER_POSITION;
 /// Positions in the window of OpenAI's models, which is 30 seconds.

@@ -8,7 +8,7 @@ use crate::AttentionKind::{CrossAttention, SelfAttention};
 use crate::{AttentionKind, Error, Half, Part, WeightId};
 
 /// The width of an attention head in every official model.
-const HEAD_WIDTH: usize = 64;
+pub(crate) const HEAD_WIDTH: usize = 64;
 
 /// The sizes of a Whisper model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub struct HeadCounts {
 impl Dimensions {
     /// How many samples, at 16 kHz, the model takes at once.
     pub fn window_samples(&self) -> usize {
-        self.encoder.positions * crate::mel::FRAMES_PER_POSITION * crate::mel::HOP
+        self.encoder.positions * crate::mel::SAMPLES_PER_POSITION
     }
 
     /// Reads the sizes off a few tensors. The others are yet to be checked against them.

@@ -191,7 +191,7 @@ impl<'m> ProgramWriter<'m> {
     /// Codes of less than a byte become the vector of their packed bytes.
     fn tensor(&mut self, constant: &Constant) -> Result<mil::Value> {
         let (data_type, shape) = match constant.dtype() {
-            DType::U4 | DType::U6 => (DataType::Uint8, vec![constant.byte_len()]),
+            DType::U2 | DType::U4 | DType::U6 => (DataType::Uint8, vec![constant.byte_len()]),
             dtype => (data_type(dtype)?, constant.shape().to_vec()),
         };
         let is_large = constant.origin().is_some() || constant.element_count() >= MIN_BLOB_ELEMENTS;

@@ -168,8 +168,11 @@ impl GraphWriter<'_> {
         Coded { codes, scales, zero_points }: &Coded,
         indices: Value,
     ) -> Result<String> {
-        if codes.dtype().bits() != 8 || scales.row_len() != 1 {
-            return Err(cannot_express("ONNX", "a table in groups"));
+        if codes.dtype() == DType::I4 {
+            return self.packed_rows(codes, scales, indices);
+        }
+        if scales.row_len() != 1 {
+            return Err(cannot_express("ONNX", "an 8-bit table in groups"));
         }
         let rounds_whole_rows = |node: &Node| {
             matches!(node.call(), Call::Linear { x, weight, .. }
@@ -194,6 +197,35 @@ impl GraphWriter<'_> {
             levels = self.node("Sub", &[levels, zeros], []);
         }
         Ok(self.node("Mul", &[levels, scales], []))
+    }
+
+    /// The same for two codes in a byte. They are parted in floats, which every runtime has the ops for.
+    fn packed_rows(&mut self, codes: &Constant, scales: &Constant, indices: Value) -> Result<String> {
+        let (count, groups, dtype) = (codes.row_count(), scales.row_len(), scales.dtype());
+        let shape = [vec![0.0; self.module.type_of(indices).rank()], vec![codes.row_len() as f32]].concat();
+        let tables = [
+            self.unsigned_initializer(codes, &[count, groups, codes.row_len() / groups / 2, 1])?,
+            self.initializer(&scales.reshape(&[count, groups, 1, 1])?)?,
+        ];
+        let indices = self.name_of(indices)?;
+        let [bytes, scales] = tables.map(|table| self.node("Gather", &[table, indices.clone()], []));
+        let bytes = self.cast(bytes, DType::U8, dtype)?;
+        let mut apply = |kind, x: &String, numbers: &[f32]| -> Result<String> {
+            let numbers = self.initializer(&Constant::literal(dtype, &[numbers.len()], numbers.to_vec())?)?;
+            Ok(self.node(kind, &[x.clone(), numbers], []))
+        };
+        // Each byte becomes its low and its high code: `byte · [1, 0] + high · [-16, 1]`.
+        let (low, sixteenths) = (apply("Mul", &bytes, &[1.0, 0.0])?, apply("Mul", &bytes, &[1.0 / 16.0])?);
+        let low = apply("Sub", &low, &[8.0])?;
+        let high =
+            [self.node("Floor", &[sixteenths], []), self.initializer(&Constant::literal(dtype, &[2], [-16.0, 1.0])?)?];
+        let high = self.node("Mul", &high, []);
+        let levels = self.node("Add", &[low, high], []);
+        let rows = [
+            self.node("Mul", &[levels, scales], []),
+            self.initializer(&Constant::literal(DType::I64, &[shape.len()], shape)?)?,
+        ];
+        Ok(self.node("Reshape", &rows, []))
     }
 
     /// Before opset 19, `DequantizeLinear` gives f32 only.

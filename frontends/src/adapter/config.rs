@@ -37,6 +37,8 @@ pub(super) struct Config {
     init_r: f64,
     init_lora_weights: Option<Value>,
     modules_to_save: Option<Vec<String>>,
+    #[serde(alias = "token_indices")]
+    trainable_token_indices: Option<TrainedTokens>,
     pub(super) ensure_weight_tying: Option<bool>,
     #[serde(flatten)]
     others: BTreeMap<String, Value>,
@@ -44,10 +46,17 @@ pub(super) struct Config {
     alphas: Vec<(Regex, f64)>,
 }
 
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "trainable_token_indices must list token ids")]
+enum TrainedTokens {
+    OfEmbedding(Vec<usize>),
+    ByModule(BTreeMap<String, Vec<usize>>),
+}
+
 impl Config {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let mut config: Self = read_json(path).map_err(Error::side_file)?;
-        if config.peft_type != "LORA" && !config.is_adaptive() {
+        if !["LORA", "TRAINABLE_TOKENS"].contains(&&*config.peft_type) && !config.is_adaptive() {
             return Err(unmergeable(path, format!("describes an adapter of type {}", config.peft_type)));
         }
         let is_set = |key: &&&str| config.others.get(**key).is_some_and(|value| !value.is_null() && *value != false);
@@ -88,6 +97,14 @@ impl Config {
         }
         let alpha = self.alphas.iter().find(|(regex, _)| regex.is_match(module)).map_or(alpha, |&(_, alpha)| alpha);
         (alpha / if self.use_rslora == Some(true) { (rank as f64).sqrt() } else { rank as f64 }) as f32
+    }
+
+    /// The tokens whose rows of a module were trained.
+    pub(super) fn trained_tokens(&self, module: &str) -> Option<&[usize]> {
+        match self.trainable_token_indices.as_ref()? {
+            TrainedTokens::OfEmbedding(tokens) => Some(tokens),
+            TrainedTokens::ByModule(all) => all.iter().find(|(end, _)| module.ends_with(*end)).map(|(_, ids)| &ids[..]),
+        }
     }
 
     /// Whether a copy of the module was trained, or of one around it. A copy shares its weights with nothing.

@@ -20,6 +20,8 @@ pub(super) enum Role {
     Lengths,
     /// AdaLoRA's initial rank, which its config gives too.
     InitialRank,
+    /// The trained rows of some tokens, which replace the table's.
+    TokenRows,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +38,7 @@ impl Parameter {
 
 /// A tensor's module, as the file spells it, and its role there.
 pub(super) fn parse(name: &str) -> Option<(String, Role)> {
-    let mut parts: Vec<&str> = name.split('.').collect();
+    let mut parts: Vec<&str> = name.split('.').filter(|&part| part != "token_adapter").collect();
     let parameter = match *parts.last()? {
         "weight" => Some(Parameter::Weight),
         "bias" => Some(Parameter::Bias),
@@ -59,13 +61,14 @@ pub(super) fn parse(name: &str) -> Option<(String, Role)> {
         ("lora_E", _) => (Role::Singular, at + 2),
         ("lora_magnitude_vector", _) => (Role::Lengths, at + 2),
         ("ranknum", _) => (Role::InitialRank, at + 2),
+        ("trainable_tokens_delta", _) => (Role::TokenRows, at + 2),
         _ => return None,
     };
     parts.drain(at..unnamed.min(parts.len()));
     Some((parts.join("."), role))
 }
 
-const MARKERS: [&str; 4] = ["base_layer", "original_module", "modules_to_save", "ranknum"];
+const MARKERS: [&str; 5] = ["base_layer", "original_module", "modules_to_save", "ranknum", "trainable_tokens_delta"];
 
 /// The checkpoint's name for a module.
 pub(super) fn canonical(module: &str) -> Option<String> {

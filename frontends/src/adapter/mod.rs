@@ -5,7 +5,7 @@
 
 mod config;
 mod keys;
-mod low_rank;
+mod token_rows;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,10 +14,11 @@ use wgc_ir::{Constant, DType};
 
 use self::config::{Config, unmergeable};
 use self::keys::{Parameter, Role};
-use self::low_rank::LowRank;
+use self::token_rows::TokenRows;
 use crate::contents::Contents;
 use crate::error::{Error, Result};
 use crate::layout::{ADAPTER_CONFIG, ADAPTER_FOLDER};
+use crate::low_rank::LowRank;
 use crate::model::UncheckedModel;
 use crate::names::{EMBEDDING, OUTPUT};
 use crate::side_files;
@@ -112,6 +113,7 @@ impl Adapter {
         let was_tied = !model.weights.contains_key(OUTPUT);
         let weights = &mut model.weights;
         self.replace(weights, false)?;
+        self.replace_token_rows(weights)?;
         if let Some(embedding) = weights.get(EMBEDDING).cloned() {
             weights.entry(OUTPUT.into()).or_insert(embedding);
         }
@@ -140,6 +142,24 @@ impl Adapter {
                     weights.insert(name, values.clone());
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Puts in the rows of `trainable_token_indices`. PEFT keeps a tied output matrix tied to them.
+    fn replace_token_rows(&self, weights: &mut BTreeMap<String, Constant>) -> Result<()> {
+        for (module, tensors) in &self.modules {
+            let Some((stored_name, trained)) = tensors.get(&Role::TokenRows) else { continue };
+            let name = keys::canonical(module).map(|module| Parameter::Weight.of(&module)).unwrap_or_default();
+            if name == OUTPUT && !weights.contains_key(OUTPUT) {
+                continue;
+            }
+            let unlisted =
+                || Error::damaged(&self.config_path, format!("lists no tokens for the tensor {stored_name}"));
+            let tokens = self.config.trained_tokens(module).ok_or_else(unlisted)?;
+            let table = weights.get_mut(&name).ok_or_else(|| self.misfit(stored_name))?;
+            let merged = TokenRows::new(table, trained, tokens).ok_or_else(|| self.misfit(stored_name))?;
+            *table = Constant::lazy(&self.path.display().to_string(), &name, table.shape(), merged);
         }
         Ok(())
     }

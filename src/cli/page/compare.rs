@@ -1,5 +1,6 @@
 //! `compare`'s page: size against accuracy.
 
+use std::cmp::Reverse;
 use std::fmt::{Result, Write};
 
 use quick_xml::escape::escape;
@@ -46,6 +47,7 @@ fn plot(svg: &mut impl Write, ranking: &Ranking) -> Result {
     let heights = ranking.rows.iter().flat_map(|row| {
         let interval = row.accuracy.wer_increase_interval().unwrap_or_default();
         [row.estimated_rise, row.accuracy.wer_increase(), interval[0], interval[1]]
+            .map(|rise| rise + ranking.handicap(row))
     });
     let sizes = ticks(ranking.rows.iter().map(megabytes));
     let changes = ticks(heights.chain([ranking.max_wer_increase]).filter(|height| height.is_finite()));
@@ -78,19 +80,17 @@ fn plot(svg: &mut impl Write, ranking: &Ranking) -> Result {
 
     // The labels stand in one line above the plot. From the right, each is pushed left until it is clear of the last.
     let mut free_until = RIGHT + 40.0;
-    let widths = Vec::from_iter(ranking.rows.iter().map(|row| LETTER * (row.summary.name().len() + 1) as f64));
-    for (index, row) in ranking.rows.iter().enumerate() {
-        let (across, half) = (x(megabytes(row)), widths[index] / 2.0);
-        let label = across.max(widths[index + 1..].iter().sum::<f64>() + half).min(free_until - half);
+    let mut by_size = Vec::from_iter(ranking.rows.iter().enumerate());
+    by_size.sort_by_key(|(_, row)| Reverse(row.bytes));
+    let widths = Vec::from_iter(by_size.iter().map(|(_, row)| LETTER * (row.label().chars().count() + 1) as f64));
+    for (place, &(index, row)) in by_size.iter().enumerate() {
+        let y = |rise: f64| y(rise + ranking.handicap(row));
+        let (across, half) = (x(megabytes(row)), widths[place] / 2.0);
+        let label = across.max(widths[place + 1..].iter().sum::<f64>() + half).min(free_until - half);
         free_until = label - half;
         let (counted, estimated) = (y(row.accuracy.wer_increase()), y(row.estimated_rise).max(TOP));
         write!(svg, "<path class=\"leader\" d=\"M{label:.1} {}L{across:.1} {TOP}V{estimated:.1}\"/>", TOP - 20.0)?;
-        write!(
-            svg,
-            "<text class=\"middle\" x=\"{label:.1}\" y=\"{}\">{}</text>",
-            TOP - 25.0,
-            escape(row.summary.name())
-        )?;
+        write!(svg, "<text class=\"middle\" x=\"{label:.1}\" y=\"{}\">{}</text>", TOP - 25.0, escape(row.label()))?;
         if let Some([low, high]) = row.accuracy.wer_increase_interval() {
             write!(svg, "<path class=\"range\" d=\"M{across:.1} {:.1}V{:.1}\"/>", y(low), y(high))?;
         }

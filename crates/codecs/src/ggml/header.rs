@@ -141,7 +141,7 @@ fn words<const COUNT: usize>(input: &mut impl Read) -> io::Result<[u32; COUNT]> 
     Ok(words.map(u32::from_le_bytes))
 }
 
-fn bytes(input: &mut impl Read, count: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn bytes(input: &mut impl Read, count: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(count.min(1 << 12) as usize);
     let found = input.take(count).read_to_end(&mut bytes)?;
     if found as u64 == count { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }

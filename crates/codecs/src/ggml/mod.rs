@@ -9,6 +9,7 @@ mod tests;
 
 use std::io;
 
+pub(crate) use header::bytes;
 pub use header::{Header, MAGIC, Record, Sizes};
 pub use tensor_type::TensorType;
 

@@ -61,7 +61,8 @@ impl TensorType {
         self.info().name
     }
 
-    pub(super) fn id(self) -> u32 {
+    /// Its number in ggml and GGUF files.
+    pub fn id(self) -> u32 {
         self.info().id
     }
 

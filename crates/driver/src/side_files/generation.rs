@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use wgc_whisper::vocabulary::{SpecialTokens, Vocabulary};
-use wgc_whisper::{Error, Prompt, Provenance, Stack, Task};
+use wgc_whisper::{Dimensions, Error, Prompt, Provenance, Stack, Task};
 
 use super::settings::Settings;
 
@@ -45,14 +45,19 @@ pub(super) fn read_checked(
     Ok(own.filter(|key| !["_id", "_ids", "suppress_tokens"].iter().any(|suffix| key.ends_with(suffix))))
 }
 
-/// The heads that the config names, or else OpenAI's default: every head in the later half of the decoder.
-pub(super) fn alignment_heads(own: &Settings, decoder: &Stack, warnings: &mut Vec<String>) -> Vec<(usize, usize)> {
+/// The heads that the config names, or else those of OpenAI's model of this shape, or else all in the later layers.
+pub(super) fn alignment_heads(own: &Settings, sizes: &Dimensions, warnings: &mut Vec<String>) -> Vec<(usize, usize)> {
+    let Some(decoder) = sizes.decoder else { return Vec::new() };
     let exists = |&(layer, head): &(usize, usize)| layer < decoder.layers && head < decoder.heads;
     let cause = match own.get::<Vec<(usize, usize)>>("alignment_heads") {
         Some(heads) if !heads.iter().all(exists) => "generation_config.json names alignment heads that the model lacks",
         Some(heads) if !heads.is_empty() => return heads,
         _ => "no generation_config.json names the model's alignment heads",
     };
+    if let Some((name, heads)) = sizes.stock_alignment_heads() {
+        warnings.push(format!("{cause}, so word times use those of OpenAI's {name}, which has the same shape"));
+        return heads.into();
+    }
     warnings.push(format!("{cause}, so word times use every head in the later half of the decoder and may be rougher"));
     (decoder.layers / 2..decoder.layers).flat_map(|layer| (0..decoder.heads).map(move |head| (layer, head))).collect()
 }

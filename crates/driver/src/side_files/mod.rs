@@ -20,8 +20,7 @@ use settings::Settings;
 /// The `(layer, head)` pairs that a model's word times come from.
 pub fn alignment_heads(checkpoint: &Checkpoint) -> Result<Vec<(usize, usize)>, Error> {
     let own = Settings::read(checkpoint.provenance(), "generation_config.json")?;
-    let heads = |decoder| generation::alignment_heads(&own, &decoder, &mut Vec::new());
-    Ok(checkpoint.dimensions().decoder.map(heads).unwrap_or_default())
+    Ok(generation::alignment_heads(&own, checkpoint.dimensions(), &mut Vec::new()))
 }
 
 /// Training saves its language with the tokenizer, where transformers does not look for one to force.
@@ -68,7 +67,7 @@ impl SideFiles {
 
         let own_config = generation::read_checked(provenance, "config.json", vocabulary, &mut warnings)?;
         let own_generation = generation::read_checked(provenance, "generation_config.json", vocabulary, &mut warnings)?;
-        let alignment_heads = generation::alignment_heads(&own_generation, &decoder, &mut warnings);
+        let alignment_heads = generation::alignment_heads(&own_generation, dimensions, &mut warnings);
         let generation = generation::config(
             own_generation,
             &own_config,

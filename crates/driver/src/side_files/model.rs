@@ -33,7 +33,8 @@ pub(super) fn config(own: Settings, checkpoint: &Checkpoint, decoder: &Stack, sp
     }));
     // These tell how the input was stored, not the output.
     let own = own.filter(|key| !matches!(key, "dtype" | "torch_dtype" | "quantization" | "quantization_config"));
-    let own = own.filter(|key| !is_generation_key(key));
+    // These would have transformers build LiteASR's factored encoder.
+    let own = own.filter(|key| !matches!(key, "auto_map" | "low_rank_config") && !is_generation_key(key));
     defaults.under(boundary_ids(special)).under(own).under(facts)
 }
 

@@ -29,11 +29,16 @@ pub(super) struct Corpus {
 }
 
 impl Corpus {
-    /// Reads the speech once, so a bad clip is found before any work.
-    pub(super) fn new(speech: &Speech, model: &Checkpoint) -> Result<Self> {
+    /// The built-in clip alone.
+    pub(super) fn built_in(model: &Checkpoint) -> Self {
         let (built_in, window) = (Speech::built_in().clips()[0].clone(), model.speech_samples());
         let (windows, (clips, warnings)) = (spoken(&built_in, window).count(), Default::default());
-        let mut corpus = Self { clips, built_in, window, windows, seconds: 0.0, warnings };
+        Self { clips, built_in, window, windows, seconds: 0.0, warnings }
+    }
+
+    /// Reads the speech once, so a bad clip is found before any work.
+    pub(super) fn new(speech: &Speech, model: &Checkpoint) -> Result<Self> {
+        let mut corpus = Self::built_in(model);
         if speech.clips().len() > MAX_CLIPS {
             corpus
                 .warnings

@@ -20,7 +20,7 @@ const PADDING_WEIGHT: f32 = 0.1;
 
 pub(super) struct LayerModule {
     /// Its first output is its result, and each further one is one of `inputs`.
-    module: Module,
+    pub module: Module,
     pub inputs: Vec<Input>,
 }
 
@@ -48,11 +48,16 @@ pub(super) struct RowWeights {
     pub sound: Option<f32>,
 }
 
+/// The weight that the nodes of each scope use.
+pub(super) fn ids_by_scope(model: &Checkpoint) -> HashMap<String, WeightId> {
+    let weights = model.weights_by_id().filter(|(id, _)| !id.is_bias).map(|(id, _)| (id.scope(), id));
+    weights.chain([(Half::Decoder.weight(Part::Logits).scope(), model.output_id())]).collect()
+}
+
 impl LayerModule {
     /// A layer reaches from one tap to the next. The last one has the matrices after it too.
     pub(super) fn all(whole: &Module, model: &Checkpoint) -> Result<Vec<Self>> {
-        let weights = model.weights_by_id().filter(|(id, _)| !id.is_bias).map(|(id, _)| (id.scope(), id));
-        let ids = weights.chain([(Half::Decoder.weight(Part::Logits).scope(), model.output_id())]).collect();
+        let ids = ids_by_scope(model);
         let (mut layers, mut earlier, mut rest) = (Vec::new(), None, whole.nodes());
         for (index, tap) in whole.taps().iter().enumerate() {
             let end = rest
@@ -81,6 +86,7 @@ impl LayerModule {
             new.insert(value, builder.input(name, whole.type_of(value).clone()));
         }
         for node in whole.nodes().iter().filter(|node| Some(node.result()) != earlier) {
+            builder.set_scope(&node.scope);
             let operands: Vec<_> = node.operands.iter().map(|operand| new[operand]).collect();
             new.extend(node.results.iter().copied().zip(builder.apply_all(node.op.clone(), &operands)?));
         }
@@ -148,7 +154,7 @@ impl Input {
             (false, _) => statistics.add(tensor.values().to_vec(), weights.window * weights.text),
             (true, None) => {}
             (true, Some(sound)) => {
-                let mut rows = self.rows(tensor, width);
+                let mut rows = multiplied_rows(&self.op, tensor, width);
                 let end = (((rows.len() / width) as f32 * sound).ceil() as usize * width).min(rows.len());
                 let padding = rows[end..].chunks(width).step_by(PADDING_STRIDE).flatten().copied().collect();
                 rows.truncate(end);
@@ -157,20 +163,20 @@ impl Input {
             }
         }
     }
+}
 
-    /// What each row of the matrix is multiplied by. For a convolution, that is each channel at each tap.
-    fn rows(&self, tensor: &Tensor, width: usize) -> Vec<f32> {
-        let (&Op::Conv { stride, padding }, &[_, channels, length]) = (&self.op, tensor.shape()) else {
-            return tensor.values().to_vec();
-        };
-        let taps = width / channels;
-        let mut rows = Vec::new();
-        for start in (0..=length + 2 * padding - taps).step_by(stride) {
-            for channel in tensor.values().chunks(length) {
-                let at = |frame: usize| frame.checked_sub(padding).and_then(|frame| channel.get(frame)).copied();
-                rows.extend((start..start + taps).map(|frame| at(frame).unwrap_or(0.0)));
-            }
+/// What each row of an op's matrix is multiplied by. For a convolution, that is each channel at each tap.
+pub(super) fn multiplied_rows(op: &Op, tensor: &Tensor, width: usize) -> Vec<f32> {
+    let (&Op::Conv { stride, padding }, &[_, channels, length]) = (op, tensor.shape()) else {
+        return tensor.values().to_vec();
+    };
+    let taps = width / channels;
+    let mut rows = Vec::new();
+    for start in (0..=length + 2 * padding - taps).step_by(stride) {
+        for channel in tensor.values().chunks(length) {
+            let at = |frame: usize| frame.checked_sub(padding).and_then(|frame| channel.get(frame)).copied();
+            rows.extend((start..start + taps).map(|frame| at(frame).unwrap_or(0.0)));
         }
-        rows
     }
+    rows
 }

@@ -4,9 +4,11 @@
 //! another language, and never repeats itself there. That is nonsense, but it reaches what other speech would.
 
 use wgc_driver::{Progress, Result};
+use wgc_interpreter::Tensor;
+use wgc_whisper::vocabulary::Vocabulary;
 use wgc_whisper::{Checkpoint, Task};
 
-use super::{Text, Window};
+use super::sweep::{Text, Window};
 use crate::runner::decoder::Decoder;
 use crate::runner::feed::WindowState;
 use crate::runner::greedy::{self, End};
@@ -27,44 +29,71 @@ type Choose<'c> = dyn Fn(&[usize], &[f32]) -> Option<usize> + 'c;
 pub(super) fn write(model: &Checkpoint, windows: &mut [Window], progress: &dyn Progress) -> Result<()> {
     let pipeline = Pipeline::new(PipelineConfig::plain(model, 1))?;
     let texts = workers::map(windows.len(), |index| {
-        texts_of(model, &pipeline, &windows[index], index).and_then(|texts| progress.step(1).map(|()| texts))
+        let mut writer = Writer::new(model, &pipeline, windows[index].audio.read()?)?;
+        let texts = [
+            (Some(writer.transcript()?), 1.0),
+            (writer.timed()?, TIMED_WEIGHT),
+            (Some(writer.foreign(index)?), FOREIGN_WEIGHT),
+        ];
+        progress.step(1)?;
+        Ok(texts
+            .into_iter()
+            .filter_map(|(tokens, weight)| Some(Text { tokens: tokens?, weight, state: None }))
+            .collect())
     })?;
     windows.iter_mut().zip(texts).for_each(|(window, texts)| window.texts = texts);
     Ok(())
 }
 
-fn texts_of(model: &Checkpoint, pipeline: &Pipeline, window: &Window, turn: usize) -> Result<Vec<Text>> {
-    let (vocabulary, forced) = (model.vocabulary()?, model.prompt());
-    let (special, positions) =
-        (vocabulary.special(), model.dimensions().decoder.map_or(0, |decoder| decoder.positions));
-    let state = WindowState { audio: Some(window.audio.read()?), ..WindowState::default() };
-    let mut decoder = Decoder::new(pipeline, pipeline.main.expect("a model with tokens has a decoder"), state);
-    let detected = greedy::top_language(special, decoder.feed(&[special.start_of_transcript], &mut [])?.last());
-    let language = forced.language.as_deref().and_then(|code| special.language(code)).or(detected);
+/// Writes texts for one window. Each starts with its prompt, and lacks the token that ends it.
+pub(super) struct Writer<'p> {
+    /// That of the transcript.
+    pub prompt: Vec<usize>,
+    decoder: Decoder<'p>,
+    vocabulary: &'p Vocabulary,
+    positions: usize,
+}
 
-    let mut texts = Vec::new();
-    let mut write = |prompt: Vec<usize>, length: usize, weight: f32, choose: &Choose| -> Result<()> {
-        decoder.rewind();
-        let end = End { token: special.end_of_text, max_choices: length.min(positions.saturating_sub(prompt.len())) };
-        let choices =
-            greedy::write(&mut decoder, prompt.clone(), Vec::new(), end, |_, choices, logits| choose(choices, logits))?;
-        let tokens = prompt.into_iter().chain(choices).filter(|&token| token != end.token).take(positions).collect();
-        texts.push(Text { tokens, weight, state: None });
-        Ok(())
-    };
-
-    let mut prompt = special.prompt(language, forced.task);
-    write(prompt.clone(), positions / 2, 1.0, &|_, logits| greedy::top(logits))?;
-    if let Some(rules) = TimestampRules::new(vocabulary) {
-        prompt.pop();
-        write(prompt, positions / 2, TIMED_WEIGHT, &|choices, logits| rules.choose(choices, logits))?;
+impl<'p> Writer<'p> {
+    pub(super) fn new(model: &'p Checkpoint, pipeline: &'p Pipeline, audio: Tensor) -> Result<Self> {
+        let (vocabulary, forced) = (model.vocabulary()?, model.prompt());
+        let (special, positions) =
+            (vocabulary.special(), model.dimensions().decoder.map_or(0, |decoder| decoder.positions));
+        let state = WindowState { audio: Some(audio), ..WindowState::default() };
+        let mut decoder = Decoder::new(pipeline, pipeline.main.expect("a model with tokens has a decoder"), state);
+        let detected = greedy::top_language(special, decoder.feed(&[special.start_of_transcript], &mut [])?.last());
+        let language = forced.language.as_deref().and_then(|code| special.language(code)).or(detected);
+        Ok(Self { prompt: special.prompt(language, forced.task), decoder, vocabulary, positions })
     }
-    let novel = |choices: &[usize], logits: &[f32]| {
-        let mut words = logits[..special.end_of_text].to_vec();
-        choices.iter().for_each(|&choice| words[choice] = f32::NEG_INFINITY);
-        greedy::top(&words)
-    };
-    let other = special.languages.get(turn % special.languages.len().clamp(1, LANGUAGES)).map(|&(_, id)| id);
-    write(special.prompt(other, Task::Transcribe), FOREIGN_TOKENS, FOREIGN_WEIGHT, &novel)?;
-    Ok(texts)
+
+    pub(super) fn transcript(&mut self) -> Result<Vec<usize>> {
+        self.write(self.prompt.clone(), self.positions / 2, &|_, logits| greedy::top(logits))
+    }
+
+    fn timed(&mut self) -> Result<Option<Vec<usize>>> {
+        let Some(rules) = TimestampRules::new(self.vocabulary) else { return Ok(None) };
+        let prompt = self.prompt[..self.prompt.len() - 1].to_vec();
+        self.write(prompt, self.positions / 2, &|choices, logits| rules.choose(choices, logits)).map(Some)
+    }
+
+    fn foreign(&mut self, turn: usize) -> Result<Vec<usize>> {
+        let special = self.vocabulary.special();
+        let novel = |choices: &[usize], logits: &[f32]| {
+            let mut words = logits[..special.end_of_text].to_vec();
+            choices.iter().for_each(|&choice| words[choice] = f32::NEG_INFINITY);
+            greedy::top(&words)
+        };
+        let other = special.languages.get(turn % special.languages.len().clamp(1, LANGUAGES)).map(|&(_, id)| id);
+        self.write(special.prompt(other, Task::Transcribe), FOREIGN_TOKENS, &novel)
+    }
+
+    fn write(&mut self, prompt: Vec<usize>, length: usize, choose: &Choose) -> Result<Vec<usize>> {
+        self.decoder.rewind();
+        let max_choices = length.min(self.positions.saturating_sub(prompt.len()));
+        let end = End { token: self.vocabulary.special().end_of_text, max_choices };
+        let choices = greedy::write(&mut self.decoder, prompt.clone(), Vec::new(), end, |_, choices, logits| {
+            choose(choices, logits)
+        })?;
+        Ok(prompt.into_iter().chain(choices).filter(|&token| token != end.token).take(self.positions).collect())
+    }
 }

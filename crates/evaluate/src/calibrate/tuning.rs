@@ -10,30 +10,29 @@ use wgc_whisper::{Half, Part, WeightId};
 
 use super::layer::Input;
 use super::outliers;
+use super::sweep::{StatisticsSink, new_spill};
 use crate::temp_file_error;
 
-pub(super) struct Tuning<'p> {
+/// Those of all the jobs of one sweep, and the temporary file that holds their codes.
+pub(super) struct Tunings<'p> {
+    each: Vec<Tuning<'p>>,
+    spill: Arc<Spill>,
+}
+
+struct Tuning<'p> {
     planned: &'p Planned,
     found: Calibration,
 }
 
-impl<'p> Tuning<'p> {
-    pub(super) fn new(planned: &'p Planned, found: Calibration) -> Self {
-        Self { planned, found }
-    }
-
+impl Tuning<'_> {
     /// The matrices that it needs codes for. A position table multiplies nothing, so it is only rounded.
     fn wanted(&self) -> impl Iterator<Item = WeightId> {
         let quantized = self.planned.plan.recipe.weights.iter().filter(|(_, storage)| storage.scheme.is_some());
         quantized.map(|(id, _)| id).filter(|id| id.part != Part::Positions)
     }
 
-    pub(super) fn wants(&self, half: Half) -> bool {
-        self.wanted().any(|id| id.half == half)
-    }
-
     /// Whether it quantizes any matrix that multiplies this.
-    pub(super) fn reads(&self, input: &Input) -> bool {
+    fn reads(&self, input: &Input) -> bool {
         input.readers.iter().any(|(id, _)| self.planned.plan.recipe.weights.scheme(*id).is_some())
     }
 
@@ -76,10 +75,9 @@ impl<'p> Tuning<'p> {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Calibration {
-        let (wanted, missed) =
-            (self.wanted().count(), self.wanted().filter(|id| !self.found.codes.contains_key(id)).count());
-        if wanted == 0 {
+    fn finish(mut self) -> Calibration {
+        let missed = self.wanted().filter(|id| !self.found.codes.contains_key(id)).count();
+        if self.planned.plan.recipe.weights.iter().next().is_none() {
             self.found
                 .warnings
                 .push("this mode compresses the weights its own way, so --calibrate changes nothing".into());
@@ -92,20 +90,44 @@ impl<'p> Tuning<'p> {
     }
 }
 
-/// Chooses every job's codes for the matrices that read one input.
-pub(super) fn solve(tunings: &mut [Tuning], input: &Input, statistics: &Statistics, spill: &Arc<Spill>) -> Result<()> {
-    let shared = LazyCell::new(|| GptqSolver::new(statistics, input.matrix_use));
-    for tuning in tunings.iter_mut().filter(|tuning| tuning.reads(input)) {
-        let Some(norm) = input.norm.filter(|_| tuning.planned.plan.recipe.rounds_activations()) else {
-            shared.iter().try_for_each(|solver| tuning.choose(input, None, solver, spill))?;
-            continue;
-        };
-        let factors = outliers::factors(statistics, input.readers.iter().map(|(_, weight)| weight))?;
-        let Some(solver) = GptqSolver::new(&statistics.divided(&factors), input.matrix_use) else { continue };
-        for vector in [norm].into_iter().chain(norm.bias()) {
-            tuning.adjust(vector, &factors, |number, factor| number / factor)?;
-        }
-        tuning.choose(input, Some(&Constant::literal(DType::F32, &[factors.len()], factors)?), &solver, spill)?;
+impl<'p> Tunings<'p> {
+    pub(super) fn new(plans: &'p [Planned], blank: Calibration) -> Result<Self> {
+        Ok(Self {
+            each: plans.iter().map(|planned| Tuning { planned, found: blank.clone() }).collect(),
+            spill: new_spill()?,
+        })
     }
-    Ok(())
+
+    pub(super) fn finish(self) -> impl Iterator<Item = Calibration> {
+        self.each.into_iter().map(Tuning::finish)
+    }
+}
+
+impl StatisticsSink for Tunings<'_> {
+    fn wants(&self, half: Half) -> bool {
+        self.each.iter().flat_map(Tuning::wanted).any(|id| id.half == half)
+    }
+
+    fn reads(&self, input: &Input) -> bool {
+        self.each.iter().any(|tuning| tuning.reads(input))
+    }
+
+    /// Chooses every job's codes for the matrices that read one input.
+    fn take(&mut self, input: &Input, statistics: &Statistics) -> Result<()> {
+        let spill = &self.spill;
+        let shared = LazyCell::new(|| GptqSolver::new(statistics, input.matrix_use));
+        for tuning in self.each.iter_mut().filter(|tuning| tuning.reads(input)) {
+            let Some(norm) = input.norm.filter(|_| tuning.planned.plan.recipe.rounds_activations()) else {
+                shared.iter().try_for_each(|solver| tuning.choose(input, None, solver, spill))?;
+                continue;
+            };
+            let factors = outliers::factors(statistics, input.readers.iter().map(|(_, weight)| weight))?;
+            let Some(solver) = GptqSolver::new(&statistics.divided(&factors), input.matrix_use) else { continue };
+            for vector in [norm].into_iter().chain(norm.bias()) {
+                tuning.adjust(vector, &factors, |number, factor| number / factor)?;
+            }
+            tuning.choose(input, Some(&Constant::literal(DType::F32, &[factors.len()], factors)?), &solver, spill)?;
+        }
+        Ok(())
+    }
 }

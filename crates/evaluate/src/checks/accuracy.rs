@@ -1,6 +1,6 @@
 //! Does it transcribe as well? `docs/verify.md` has the measurements behind these limits.
 
-use wgc_driver::{Compiled, Contract};
+use wgc_driver::{Compiled, Contract, Program};
 use wgc_speech::SAMPLE_RATE;
 use wgc_whisper::mel::FULL_WINDOW;
 
@@ -105,7 +105,9 @@ pub(crate) fn word_times(&WordTimes { tokens, moved, .. }: &WordTimes, remedy: &
 /// For a consumer that would skip what does not fit a short window. The built-in clip is not the user's, so it may be longer.
 pub(crate) fn window(reference: &Reference, Compiled { request, plan, .. }: &Compiled) -> Option<Check> {
     let (Contract { name, steps_thirty_seconds, .. }, model) = (&plan.recipe.contract, &request.model);
-    let is_run = plan.program.is_some() && reference.config.clips[0].path().is_some();
+    let takes_whole =
+        |program: &Program| !matches!(program, Program::Command(command) if command.max_seconds.is_some());
+    let is_run = plan.program.as_ref().is_some_and(takes_whole) && reference.config.clips[0].path().is_some();
     if !(is_run && *steps_thirty_seconds && model.dimensions().encoder.positions < FULL_WINDOW) {
         return None;
     }

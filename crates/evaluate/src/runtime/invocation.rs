@@ -70,12 +70,20 @@ pub(super) fn version(program: &Program, name: &str, progress: &dyn Progress) ->
     Err(Error::Refused(format!("--run needs {name}, but {why}. {install}")))
 }
 
-/// Saves a recording as the program takes it, under `stem` and an extension, and gives that path.
-pub(super) fn save_recording(
+/// Saves a recording as the program takes it, whole or in parts, under names that start with `stem`.
+pub(super) fn save_parts(
     program: &Program,
     windows: impl Iterator<Item = Result<Vec<f32>>>,
     stem: &Path,
-) -> Result<PathBuf> {
+) -> Result<Vec<PathBuf>> {
+    if !matches!(program, Program::Command(command) if command.max_seconds.is_some()) {
+        return Ok(vec![save_recording(program, windows, stem)?]);
+    }
+    let name = |part: usize| PathBuf::from(format!("{}-{part}", stem.display()));
+    windows.enumerate().map(|(part, window)| save_recording(program, std::iter::once(window), &name(part))).collect()
+}
+
+fn save_recording(program: &Program, windows: impl Iterator<Item = Result<Vec<f32>>>, stem: &Path) -> Result<PathBuf> {
     let is_script = matches!(program, Program::Script(_));
     let path = stem.with_extension(if is_script { "f32" } else { "wav" });
     let mut file = BufWriter::new(File::create(&path).map_err(temp_file_error)?);

@@ -111,16 +111,18 @@ impl<'c> Runtime<'c> {
         let (mut texts, mut total) = (Vec::new(), Timing::default());
         for batch in Vec::from_iter(0..reference.clips.len()).chunks(BATCH) {
             let save = |&clip: &usize| {
-                let path = folder.join(format!("recording-{clip}"));
+                let windows = reference.config.read_windows(clip)?;
                 progress
                     .step(0)
-                    .and_then(|()| invocation::save_recording(program, reference.config.read_windows(clip)?, &path))
+                    .and_then(|()| invocation::save_parts(program, windows, &folder.join(format!("recording-{clip}"))))
             };
-            let recordings = batch.iter().map(save).collect::<Result<Vec<PathBuf>>>()?;
+            let parts = batch.iter().map(save).collect::<Result<Vec<Vec<PathBuf>>>>()?;
+            let recordings = parts.concat();
             let limits = self.time_limits(reference, batch);
             match invocation::transcribe(program, folder, &recordings, limits, progress)? {
                 Ok((more, timing)) => {
-                    texts.extend(more);
+                    let mut more = more.into_iter();
+                    texts.extend(parts.iter().map(|own| Vec::from_iter(more.by_ref().take(own.len())).join(" ")));
                     total = Timing { load: total.load.or(timing.load), seconds: total.seconds + timing.seconds };
                 }
                 Err(fault) => return Ok(Err(fault)),

@@ -24,6 +24,13 @@ pub struct Solution {
 }
 
 impl Solution {
+    /// What the codes stand for.
+    pub fn values(&self) -> Vec<f32> {
+        let mut values = Vec::from_iter(self.codes.iter().map(|&code| f32::from(code) + self.lattice.levels.lowest));
+        self.lattice.decode(&mut values, &self.grids);
+        values
+    }
+
     /// Moves the codes to a temporary file.
     pub fn spill(self, spill: &Arc<Spill>) -> io::Result<Codes> {
         let codes = Spilled::constant(spill, &self.weight, &self.codes)?;

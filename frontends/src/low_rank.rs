@@ -4,21 +4,21 @@ use multiversion::multiversion;
 use wgc_ir::{Constant, Leaf, LeafError};
 
 /// `base + scale · up · diag(singular) · down`, with each row then stretched to its length in `lengths`.
-pub(super) struct LowRank {
-    pub(super) base: Constant,
+pub(crate) struct LowRank {
+    pub(crate) base: Constant,
     /// A row for each of the base's, and a column for each rank.
-    pub(super) up: Constant,
+    pub(crate) up: Constant,
     /// A row for each rank, shaped like one of the base's.
-    pub(super) down: Constant,
-    pub(super) scale: f32,
+    pub(crate) down: Constant,
+    pub(crate) scale: f32,
     /// AdaLoRA's weight for each rank.
-    pub(super) singular: Option<Constant>,
+    pub(crate) singular: Option<Constant>,
     /// DoRA's magnitudes.
-    pub(super) lengths: Option<Constant>,
+    pub(crate) lengths: Option<Constant>,
 }
 
 impl LowRank {
-    pub(super) fn fits(&self) -> bool {
+    pub(crate) fn fits(&self) -> bool {
         let (rows, rank) = (self.base.row_count(), self.down.row_count());
         let has = |vector: &Option<Constant>, len| vector.as_ref().is_none_or(|vector| vector.element_count() == len);
         (self.up.row_count(), self.up.row_len()) == (rows, rank)

@@ -14,6 +14,8 @@ use crate::search::for_each_block;
 const COMBINATIONS: usize = 16;
 /// The rows on which a scheme is tried.
 const SAMPLED_ROWS: usize = 64;
+/// It must not be that of the gradients, whose signs would then line up with the combinations'.
+const SEED: u64 = 0x5167_6e73;
 
 /// How the output responds to errors in one use of a matrix.
 pub struct Sensitivity {
@@ -27,14 +29,15 @@ pub struct Sensitivity {
 impl Sensitivity {
     /// That of a matrix with this many rows, before any gradient.
     pub fn new(rows: usize) -> Self {
-        Self { row_weights: vec![0.0; rows], directions: Vec::new(), random: fastrand::Rng::with_seed(0) }
+        Self { row_weights: vec![0.0; rows], directions: Vec::new(), random: fastrand::Rng::with_seed(SEED) }
     }
 
     /// Adds the gradient `leftᵀ·right`. For a product, those are the gradient of its result and its input.
     pub fn add(&mut self, left: &[f32], right: &[f32]) {
         let (rows, count) = (self.row_weights.len(), left.len() / self.row_weights.len());
-        for step in left.chunks(rows) {
-            self.row_weights.iter_mut().zip(step).for_each(|(sum, &gradient)| *sum += f64::from(gradient).powi(2));
+        for (left, right) in left.chunks(rows).zip(right.chunks(right.len() / count)) {
+            let size = f64::from(right.iter().map(|x| x * x).sum::<f32>());
+            self.row_weights.iter_mut().zip(left).for_each(|(sum, &factor)| *sum += f64::from(factor).powi(2) * size);
         }
         let signs = Mat::from_fn(rows, COMBINATIONS, |_, _| if self.random.bool() { 1.0 } else { -1.0 });
         let product = |a: MatRef<f32>, b: MatRef<f32>| {

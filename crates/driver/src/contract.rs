@@ -49,14 +49,23 @@ pub struct Contract {
 pub struct Mixture {
     /// Those of a linear layer. Other matrices get the ones that suit them.
     pub schemes: &'static [Scheme],
+    /// What takes their place in a matrix whose rows do not divide into the blocks of all of them.
+    pub for_narrow_rows: &'static [Scheme],
     /// The oldest runtime or system that takes them all, if floats would run on an older one.
     pub oldest_runtime: Option<&'static str>,
 }
 
 impl Mixture {
-    /// One with these fields.
+    /// One with the same schemes for rows of any length.
     pub const fn new(schemes: &'static [Scheme], oldest_runtime: Option<&'static str>) -> Self {
-        Self { schemes, oldest_runtime }
+        Self { schemes, for_narrow_rows: schemes, oldest_runtime }
+    }
+
+    /// The schemes whose blocks divide a row of this length.
+    pub(crate) fn schemes_dividing(&self, row_len: usize) -> impl Iterator<Item = Scheme> + use<> {
+        let divides = move |scheme: &Scheme| row_len.is_multiple_of(scheme.block_len());
+        let all = if self.schemes.iter().all(divides) { self.schemes } else { self.for_narrow_rows };
+        all.iter().copied().filter(divides)
     }
 }
 

@@ -127,9 +127,9 @@ fn can_quantize(id: WeightId, contract: &Contract) -> bool {
 
 /// Where a file can mix types, a matrix that is too narrow for the mode's blocks gets shorter ones.
 fn in_weights_file(weight: &Constant, usual: Scheme, contract: &Contract) -> Storage {
-    let divides = |scheme: &Scheme| weight.row_len().is_multiple_of(scheme.block_len());
-    let Some(mixture) = contract.mixture.filter(|_| !divides(&usual)) else { return Storage::new(Some(usual), USUAL) };
-    let others = mixture.schemes.iter().copied().filter(|other| divides(other) && other.bits() >= usual.bits());
+    let mixture = contract.mixture.filter(|_| !weight.row_len().is_multiple_of(usual.block_len()));
+    let Some(mixture) = mixture else { return Storage::new(Some(usual), USUAL) };
+    let others = mixture.schemes_dividing(weight.row_len()).filter(|other| other.bits() >= usual.bits());
     Storage::new(others.min_by_key(|other| other.bits()), "its rows do not divide into the mode's blocks")
 }
 
@@ -139,10 +139,10 @@ impl Contract {
         let suits = |scheme: &Scheme| match id.part {
             Part::Positions | Part::Conv1 => *scheme == Scheme::Int8,
             Part::Conv2 => scheme.block_len() == 1,
-            _ => weight.row_len().is_multiple_of(scheme.block_len()),
+            _ => true,
         };
-        let all = self.mixture.filter(|_| can_quantize(id, self)).map_or(&[][..], |mixture| mixture.schemes);
-        all.iter().copied().filter(suits).collect()
+        let mixture = self.mixture.iter().filter(|_| can_quantize(id, self));
+        mixture.flat_map(|mixture| mixture.schemes_dividing(weight.row_len())).filter(suits).collect()
     }
 }
 

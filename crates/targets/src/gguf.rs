@@ -22,8 +22,9 @@ const NAME: &str = "transcribe.cpp";
 /// It leaves tokens from this id on out of the text.
 const TEXT_TOKENS: usize = 50_257;
 /// Its loader refuses the types below four bits.
-const SCHEMES: &[Scheme] =
-    &[Scheme::Q8_0, Scheme::Q6K, Scheme::Q5K, Scheme::Q5_1, Scheme::Q5_0, Scheme::Q4K, Scheme::Q4_1, Scheme::Q4_0];
+const SCHEMES: &[Scheme] = &[Scheme::Q8_0, Scheme::Q6K, Scheme::Q5K, Scheme::Q4K];
+/// These are less exact for their size than the K types, and slower on a CPU.
+const FOR_NARROW_ROWS: &[Scheme] = &[Scheme::Q8_0, Scheme::Q5_1, Scheme::Q5_0, Scheme::Q4_1, Scheme::Q4_0];
 
 /// `-o gguf`
 pub struct GgufTranscribeCpp;
@@ -44,7 +45,9 @@ impl Target for GgufTranscribeCpp {
     fn contract(&self) -> Contract {
         let mut contract = weights_only::contract(NAME, false);
         (contract.arithmetic, contract.quantized_precision) = (Arithmetic::F16Operands, Some(Precision::F16));
-        (contract.window, contract.mixture) = (Window::ModelsOwn, Some(Mixture::new(SCHEMES, None)));
+        let mut mixture = Mixture::new(SCHEMES, None);
+        mixture.for_narrow_rows = FOR_NARROW_ROWS;
+        (contract.window, contract.mixture) = (Window::ModelsOwn, Some(mixture));
         contract
     }
 
@@ -144,12 +147,20 @@ fn token_settings(vocabulary: &Vocabulary, side_files: &SideFiles) -> impl Itera
         TokenKind::Unnamed => token_type::UNUSED,
         _ => token_type::CONTROL,
     };
+    // transcribe.cpp does not use the types, and wgc tells those of Whisper's own tokens by their text.
+    let is_usual = |(id, token): (usize, &Token)| match token.kind {
+        TokenKind::Special => {
+            Some(id) <= special.no_timestamps && token.bytes.starts_with(b"<|") && token.bytes.ends_with(b"|>")
+        }
+        kind => kind == TokenKind::Ordinary || token.is_timestamp(),
+    };
+    let has_own_kinds = !vocabulary.tokens().iter().enumerate().all(is_usual);
     let merges = vocabulary.merges().iter().map(|(left, right)| format!("{} {}", spell(left), spell(right)));
     let tokenizer = json!({
         "model": "gpt2",
         "pre": "gpt2",
         "tokens": Value::from_iter(vocabulary.tokens().iter().map(Token::spelling)),
-        "token_type": Value::from_iter(vocabulary.tokens().iter().map(token_type)),
+        "token_type": has_own_kinds.then(|| Value::from_iter(vocabulary.tokens().iter().map(token_type))),
         "merges": Some(Vec::from_iter(merges)).filter(|merges| !merges.is_empty()),
         "bos_token_id": special.end_of_text,
         "eos_token_id": special.end_of_text,

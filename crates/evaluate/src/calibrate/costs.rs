@@ -14,10 +14,10 @@ use super::layer::Input;
 use super::sweep::{StatisticsSink, Sweep};
 
 /// The windows that gradients are taken on, at most.
-const GRADIENT_WINDOWS: usize = 8;
+const GRADIENT_WINDOWS: usize = 6;
 /// For each of those, this many others give the statistics that trial codes are chosen by. Codes do better on the
 /// speech that chose them, so they are never judged on it.
-const OTHER_WINDOWS: usize = 3;
+const OTHER_WINDOWS: usize = 2;
 
 /// The schemes to try on each matrix.
 pub(crate) type Candidates = BTreeMap<WeightId, Vec<Scheme>>;

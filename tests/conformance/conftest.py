@@ -14,6 +14,15 @@ from reference import ROOT, Reference, download, openai_name
 from runtimes.whisper_cpp import WhisperCpp
 
 
+def pytest_configure(config):
+    """Each worker keeps to its own cores, since the runtimes' threads spin while they wait for one."""
+    worker, cores = getattr(config, "workerinput", None), sorted(os.sched_getaffinity(0))
+    if worker:
+        own = cores[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]] or cores
+        os.sched_setaffinity(0, own)
+        torch.set_num_threads(len(own))
+
+
 @pytest.fixture(scope="session")
 def installed():
     """The folder that `install` filled."""

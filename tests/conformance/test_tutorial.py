@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -11,7 +13,7 @@ import soundfile
 from reference import ROOT, SAMPLE_RATE, SPEECH, word_error_rate
 
 
-def test_the_worked_path_ends_in_subtitles(wgc, installed, fine_tune, tmp_path):
+def test_the_worked_path_ends_in_a_transcript(wgc, fine_tune, tmp_path):
     ref = fine_tune[1]
     (tmp_path / "my-fine-tune").symlink_to(ref.folder)
     for part, clip in [("calibration", SPEECH), ("test", ref.clip)]:
@@ -23,11 +25,14 @@ def test_the_worked_path_ends_in_subtitles(wgc, installed, fine_tune, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/wgc").symlink_to(wgc)
 
-    commands = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
-    path = os.pathsep.join([str(tmp_path / "bin"), str(installed / "whisper.cpp/bin"), os.environ["PATH"]])
-    subprocess.run(["bash", "-e", "-c", "".join(commands)], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    *compiling, transcribing = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    path = os.pathsep.join([str(tmp_path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
 
-    cues = re.findall(r"00:00:(\d\d),\d+ --> \S+\n(.*)", (tmp_path / "long.wav.srt").read_text())
-    late = " ".join(text for start, text in cues if int(start) >= 25 and not text.strip().startswith(("[", "(")))
-    assert word_error_rate(late, ref.text) <= 0.1
-    assert "| word errors |" in (tmp_path / "smallest/README.md").read_text() and (tmp_path / "sizes.html").exists()
+    def run(script):
+        return subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, text=True)
+
+    [script] = re.findall(r"^import .*^print\(text\)", run("".join(compiling)), re.DOTALL | re.MULTILINE)
+    (tmp_path / "transcribe.py").write_text(script)
+    assert word_error_rate(re.sub(r"\[.*?\]", "", run(transcribing)), ref.text * 2) <= 0.1
+    assert 34.9e6 < sum(file.stat().st_size for file in (tmp_path / "fitted").iterdir()) <= 35e6
+    assert "| word errors |" in (tmp_path / "fitted/README.md").read_text() and (tmp_path / "report.html").exists()

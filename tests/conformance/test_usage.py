@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from reference import SAMPLE_RATE, word_error_rate, words
 
 DETECTING = ["-o ggml", "-o openvino", "--for genai", "--for optimum", "--for sherpa-onnx", "--for faster-whisper"]
-DETECTING += ["-o migraphx"]
+DETECTING += ["-o migraphx", "-o gguf", "--for transformers", "--for openai-whisper"]
 CONSUMERS = [*DETECTING, "--for transformers.js"]
 INTERPRETERS = {"shell": ("bash", "sh"), "python": ("python3", "py"), "javascript": ("node", "mjs")}
 
@@ -102,7 +102,23 @@ def long_clip(ref, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("options", [*CONSUMERS, "-o migraphx --quantize int8", "-o migraphx --quantize int4"])
+def test_whisper_cpp_loses_no_speech_with_a_models_own_short_window(as_printed, tiny, ref, tmp_path):
+    weights, table = load_file(tiny / "model.safetensors"), "model.encoder.embed_positions.weight"
+    weights[table] = weights[table][[*range(704), *range(1436, 1500)]]
+    save_file(weights, tmp_path / "short.safetensors")
+    window = np.pad(ref.audio, (0, 768 * 320 - len(ref.audio)))
+    soundfile.write(tmp_path / "twice.wav", np.tile(window, 2), SAMPLE_RATE)
+    assert word_error_rate(as_printed("short.safetensors", "-o ggml", "twice.wav"), ref.text * 2) <= 0.1
+
+
+# At these sizes the vocabulary has 4 bits.
+MIXTURES = ["-o gguf --max-size 31MB", "--for genai --max-size 33MB", "--for optimum --max-size 34MB"]
+MIXTURES += ["--for transformers.js --max-size 34MB", "--for sherpa-onnx --max-size 32MB"]
+
+
+@pytest.mark.parametrize(
+    "options", [*CONSUMERS, *MIXTURES, "-o migraphx --quantize int8", "-o migraphx --quantize int4"]
+)
 def test_verify_runs_it(user, tiny, ref, options):
     report = json.loads(user("wgc", "verify", tiny, *options.split(), "--audio", ref.clip, "--run", "--json"))
     run = report["targets"][0]["run"]
@@ -110,7 +126,7 @@ def test_verify_runs_it(user, tiny, ref, options):
     assert run["load_seconds"] > 0 and run["seconds"] > 0
 
 
-@pytest.mark.parametrize("options", ["-o ggml", "--for genai", "--for faster-whisper"])
+@pytest.mark.parametrize("options", ["-o ggml", "-o gguf", "--for genai", "--for faster-whisper"])
 def test_a_long_recording_goes_in_whole(user, tiny, long_clip, options):
     report = json.loads(user("wgc", "verify", tiny, *options.split(), "--audio", long_clip, "--run", "--json"))
     assert report["targets"][0]["run"]["wer"] <= 10

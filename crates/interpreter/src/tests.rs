@@ -1,8 +1,9 @@
+use wgc_ir::{Binary, Builder, Cache, CachePart, Constant, DType, Dim, Op, TensorType};
+
 use super::*;
 
 /// Adds twice the audio, which is cached, to each row so far.
 fn cached_sum() -> Module {
-    use wgc_ir::{Binary, Builder, Cache, CachePart, DType, Dim, Op, TensorType};
     let mut builder = Builder::new("cached_sum");
     let [audio, row] = ["audio", "row"].map(|name| builder.input(name, TensorType::new(DType::F32, [1, 1, 2])));
     let at = builder.input("at", TensorType::new(DType::I32, [1]));
@@ -75,4 +76,41 @@ fn thin_products_and_narrow_weights_give_the_plain_sums() {
             assert!(session.run(vec![x.clone()], &mut |_, _| {}).unwrap()[0].relative_error(&expected) < 1e-6);
         }
     }
+}
+
+#[test]
+fn gradients_agree_with_finite_differences() -> Result<()> {
+    let wave =
+        |shape: &[usize], phase: f32| Tensor::from_fn(shape, |index| (phase + 0.7 * (index * index) as f32).sin());
+    let mut builder = Builder::new("layer");
+    let mel = builder.input("mel", TensorType::new(DType::F32, [1, 3, 8]));
+    let mut weight = |shape: &[usize]| {
+        Constant::literal(DType::F32, shape, wave(shape, 1.0).values().to_vec()).map(|each| builder.constant(each))
+    };
+    let [kernel, matrix, scale] = [weight(&[4, 3, 3])?, weight(&[4, 4])?, weight(&[4])?];
+    let x = builder.apply(Op::Conv { stride: 2, padding: 1 }, &[mel, kernel])?;
+    let x = builder.apply(Op::Gelu, &[x])?;
+    let x = builder.transpose(x, &[0, 2, 1])?;
+    let normed = builder.apply(Op::LayerNorm { axis: 2, epsilon: 1e-5 }, &[x, scale, scale])?;
+    let key = builder.apply(Op::Linear, &[normed, matrix])?;
+    let positions = builder.constant(Constant::literal(DType::I32, &[4], [0.0, 1.0, 2.0, 3.0])?);
+    let how = wgc_ir::Attention::new(2, 0.7, wgc_ir::Mask::Causal);
+    let attended = builder.apply(Op::Attention(how), &[normed, key, x, positions])?;
+    let x = builder.binary(Binary::Add, x, attended)?;
+    let x = builder.apply(Op::AveragePairs { axis: 1 }, &[x])?;
+    let x = builder.apply(Op::RepeatTwice { axis: 1 }, &[x])?;
+    builder.output("result", x);
+    let (module, input, probe) = (builder.finish()?, wave(&[1, 3, 8], 0.3), wave(&[1, 4, 4], 2.0));
+
+    let port = module.inputs()[0].value;
+    let gradients = Tape::record(&module, std::slice::from_ref(&input))?.gradients(probe.clone(), &[port])?;
+    let loss = |moved: usize, by: f32| {
+        let moved =
+            Tensor::from_fn(input.shape(), |index| input.values()[index] + if index == moved { by } else { 0.0 });
+        let result = Interpreter::new(&module).run(&[moved]).unwrap().remove(0);
+        result.values().iter().zip(probe.values()).map(|(a, b)| a * b).sum::<f32>()
+    };
+    let differences = Tensor::from_fn(input.shape(), |index| (loss(index, 2e-3) - loss(index, -2e-3)) / 4e-3);
+    assert!(gradients[&port].relative_error(&differences) < 2e-3);
+    Ok(())
 }

@@ -166,3 +166,39 @@ fn damaged_adapters_end_cleanly() {
     adapter(json!({}), &lora(&[("lora_magnitude_vector", &[8])]))
         .assert_survives_damage("adapter/adapter_model.safetensors");
 }
+
+#[test]
+fn trained_token_rows_replace_those_of_the_tied_embedding() {
+    let rows = tensors("decoder.embed_tokens", &[("token_adapter.trainable_tokens_delta", &[2, 8])]);
+    let (mut expected, trained) = (merged(|_| 3.0), rows.values().next().unwrap().values.clone());
+    for (token, row) in [9, 2].into_iter().zip(trained.chunks(8)) {
+        expected.get_mut(EMBEDDING).unwrap().values[token * 8..][..8].copy_from_slice(row);
+    }
+    let all = lora(&[]).into_iter().chain(rows).collect();
+    for indices in [json!([9, 2]), json!({"embed_tokens": [9, 2]})] {
+        assert_near(
+            &weights_of(&adapter(json!({"trainable_token_indices": indices}), &all).open("adapter").unwrap()),
+            &expected,
+        );
+    }
+    adapter(json!({"trainable_token_indices": [9, 11]}), &all).assert_refused("adapter", &["fits no weight"]);
+    adapter(json!({}), &all).assert_refused("adapter", &["lists no tokens"]);
+}
+
+#[test]
+fn factored_layers_are_multiplied_out() {
+    let (mut stored, mut expected, layer) = (model(), model(), "encoder.layers.0.self_attn.k_proj");
+    let factors = tensors(layer, &[("weight1", &[8, 3]), ("weight2", &[3, 8]), ("bias", &[8])]);
+    let [first, second] = ["weight1", "weight2"].map(|name| factors[&format!("{layer}.{name}")].values.clone());
+    for (at, value) in expected.get_mut(&format!("{layer}.weight")).unwrap().values.iter_mut().enumerate() {
+        *value = (0..3).map(|k| first[at % 8 * 3 + k] * second[k * 8 + at / 8]).sum();
+    }
+    stored.remove(&format!("{layer}.weight"));
+    stored.extend(factors);
+    let (folder, mut config) = (Folder::empty(), crate::config());
+    config["model_type"] = json!("lite-whisper");
+    folder.put("config.json", config.to_string()).put("model.safetensors", safetensors(&stored));
+    assert_near(&weights_of(&folder.open("").unwrap()), &expected);
+    stored.remove(&format!("{layer}.weight2"));
+    folder.put("model.safetensors", safetensors(&stored)).assert_refused("", &["low-rank factors"]);
+}

@@ -25,8 +25,12 @@ pub fn alignment_heads(checkpoint: &Checkpoint) -> Result<Vec<(usize, usize)>, E
 
 /// Training saves its language with the tokenizer, where transformers does not look for one to force.
 pub(crate) fn language_hint(checkpoint: &Checkpoint) -> Option<String> {
-    let own = Settings::read(checkpoint.provenance(), "tokenizer_config.json").ok()?;
-    let code = language_code(&own.get::<String>("language")?);
+    #[derive(serde::Deserialize)]
+    struct TokenizerConfig {
+        language: String,
+    }
+    let own: TokenizerConfig = settings::read_json(checkpoint.provenance().side_file("tokenizer_config.json")?).ok()?;
+    let code = language_code(&own.language);
     checkpoint.vocabulary().ok().filter(|tokens| tokens.special().multilingual)?.special().language(&code)?;
     Some(format!(
         "tokenizer_config.json names the language {code}, but no config forces it. \

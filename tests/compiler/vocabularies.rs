@@ -4,7 +4,10 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use wgc::targets::{CTranslate2FasterWhisper, CoreMlWhisperKit, GgmlWhisperCpp, MlxWhisper, OnnxTransformersJs};
+use wgc::targets::{
+    CTranslate2FasterWhisper, CoreMlWhisperKit, GgmlWhisperCpp, GgufTranscribeCpp, MlxWhisper, OnnxTransformersJs,
+    PyTorchOpenAiWhisper,
+};
 use wgc::whisper::{Prompt, Token, TokenKind, Vocabulary, stock_languages};
 use wgc::{Checkpoint, ErrorKind, Plan, Planned, Settings, Target};
 use wgc_whisper::miniature;
@@ -92,7 +95,8 @@ fn check(model: &Checkpoint) {
     let after_controls = &tokens[special.no_timestamps.unwrap() + 1..];
 
     // These compute every id from the size, and a language's from its place in their list.
-    for (target, marker) in [(&GgmlWhisperCpp as &dyn Target, " -l "), (&MlxWhisper, "language=\"")] {
+    let in_python = [&MlxWhisper as &dyn Target, &PyTorchOpenAiWhisper].map(|target| (target, "language=\""));
+    for (target, marker) in in_python.into_iter().chain([(&GgmlWhisperCpp as _, " -l ")]) {
         let Some(plan) = plan(model, target) else { continue };
         let languages = tokens.len() - 51_766;
         assert!(text_comes_first && (99..=100).contains(&languages));
@@ -107,6 +111,10 @@ fn check(model: &Checkpoint) {
         assert!(text_comes_first && stock_place(&code) < 100 && forced < special.no_timestamps);
         assert!(["startoflm", "startofprev", "transcribe", "translate"].iter().all(|name| id(name).is_some()));
         assert_eq!(id(&code), forced);
+    }
+    if let Some(plan) = plan(model, &GgufTranscribeCpp) {
+        assert!(!tokens[50_257..].iter().chain(after_controls).any(Token::is_text));
+        assert_eq!(special.language(&printed(&plan, "language=\"").unwrap()), forced);
     }
     if let Some(plan) = plan(model, &OnnxTransformersJs) {
         assert!(!after_controls.iter().take(1501).any(Token::is_text));

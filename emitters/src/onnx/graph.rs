@@ -117,10 +117,10 @@ impl<'a> GraphWriter<'a> {
     }
 
     /// Codes, as unsigned bytes in this shape.
-    pub(super) fn unsigned_initializer(&mut self, codes: &Constant, shape: &[usize]) -> Result<String> {
+    pub(super) fn unsigned_initializer(&mut self, codes: &Constant, shape: &[usize]) -> String {
         let mut tensor = self.tensor(data_type::UINT8, shape);
         self.weights.place(&mut tensor, codes, if codes.dtype() == DType::U8 { Form::Plain } else { Form::Unsigned });
-        Ok(self.graph.initializer.push_mut(tensor).name.clone())
+        self.graph.initializer.push_mut(tensor).name.clone()
     }
 
     fn tensor(&mut self, data_type: i32, shape: &[usize]) -> onnx::Tensor {

@@ -100,7 +100,7 @@ impl GraphWriter<'_> {
         accuracy: Option<usize>,
     ) -> Result<String> {
         let (outputs, width, bits) = (codes.row_count(), codes.row_len(), codes.dtype().bits());
-        let stored = self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8])?;
+        let stored = self.unsigned_initializer(codes, &[outputs, width / block, block * bits / 8]);
         let mut sizes = vec![int("K", width), int("N", outputs), int("bits", bits), int("block_size", block)];
         sizes.extend(accuracy.map(|level| int("accuracy_level", level)));
         Ok(self.microsoft("MatMulNBits", &[&[x, stored], parameters].concat(), sizes))
@@ -180,8 +180,7 @@ impl GraphWriter<'_> {
         };
         let is_signed = self.module.nodes().iter().any(rounds_whole_rows);
         let (indices, dtype) = (self.name_of(indices)?, scales.dtype());
-        let stored =
-            if is_signed { self.initializer(codes)? } else { self.unsigned_initializer(codes, codes.shape())? };
+        let stored = if is_signed { self.initializer(codes)? } else { self.unsigned_initializer(codes, codes.shape()) };
         let [rows, scales] =
             [stored, self.initializer(scales)?].map(|table| self.node("Gather", &[table, indices.clone()], []));
         let mut levels = self.cast(rows, DType::U8, dtype)?;
@@ -204,7 +203,7 @@ impl GraphWriter<'_> {
         let (count, groups, dtype) = (codes.row_count(), scales.row_len(), scales.dtype());
         let shape = [vec![0.0; self.module.type_of(indices).rank()], vec![codes.row_len() as f32]].concat();
         let tables = [
-            self.unsigned_initializer(codes, &[count, groups, codes.row_len() / groups / 2, 1])?,
+            self.unsigned_initializer(codes, &[count, groups, codes.row_len() / groups / 2, 1]),
             self.initializer(&scales.reshape(&[count, groups, 1, 1])?)?,
         ];
         let indices = self.name_of(indices)?;

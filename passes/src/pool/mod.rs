@@ -6,6 +6,7 @@ mod repeats;
 mod selection;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use wgc_ir::{Binary, Call, Constant, Mask, Module, Node, Op, Result, Rewriter, Role, Value};
 
@@ -42,6 +43,8 @@ impl Pass for PoolSilence {
         let mut rewriter = Rewriter::new(module);
         // The old values whose new ones have only some rows, and which rows those are.
         let (mut shortened, mut input) = (HashMap::<Value, Selection>::new(), None);
+        // Attention's mask for each selection, by its `numbers`.
+        let mut masks = HashMap::new();
         for node in module.nodes() {
             let (mut operands, mut op) = (rewriter.enter(node)?, node.op.clone());
             if std::ptr::eq(node, stem.entry) {
@@ -69,7 +72,10 @@ impl Pass for PoolSilence {
                     shortened.extend(node.results.iter().map(|&result| (result, selection)));
                     if let Op::Attention(how) = &mut op {
                         how.mask = Mask::Additive;
-                        operands.push(selection.by_size(&mut rewriter, f32::ln)?);
+                        if let Entry::Vacant(first) = masks.entry(selection.numbers) {
+                            first.insert(selection.by_size(&mut rewriter, f32::ln)?);
+                        }
+                        operands.push(masks[&selection.numbers]);
                     } else if let Some(input) = input.filter(|_| node.result() == stem.sum) {
                         operands[1] = input.positions;
                     }

@@ -59,9 +59,6 @@ pub struct Accuracy {
     pub word_times: Option<WordTimes>,
     /// Of the clips whose words changed, those that changed most.
     pub worst_clips: Vec<ClipAccuracy>,
-    /// [`wer_increase`](Self::wer_increase), without the windows in which either model derails.
-    #[serde(skip)]
-    steady_increase: f64,
 }
 
 /// One clip whose words changed.
@@ -113,12 +110,12 @@ pub struct WindowTranscripts {
     pub derailed: Option<Derailment>,
 }
 
-/// One clip's errors. Each array has the reference's, the model's, and the model's without derailed windows.
+/// One clip's errors. Each array has the reference's and the model's.
 pub(crate) struct ClipErrors {
     pub transcripts: Transcripts,
-    changed: [Errors; 3],
-    words: Option<[Errors; 3]>,
-    pub characters: Option<[Errors; 3]>,
+    changed: [Errors; 2],
+    words: Option<[Errors; 2]>,
+    pub characters: Option<[Errors; 2]>,
     /// How many words the reference wrote in each window, unless that has no speech. A derailed one counts none.
     pub reference_words: Vec<usize>,
     counts_characters: bool,
@@ -138,7 +135,7 @@ impl ClipErrors {
         let (units, text) = (|text: &str| reference.units(clip, text), reference.given_text(clip));
 
         let (mut windows, mut whole, mut reference_words, mut end) =
-            (Vec::new(), <[String; 3]>::default(), Vec::new(), 0.0);
+            (Vec::new(), <[String; 2]>::default(), Vec::new(), 0.0);
         for (window, choices) in expected.windows.iter().zip(&score.choices) {
             let wanted = &window.text.as_ref()?.choices;
             let (theirs, ours) = (vocabulary.decode(wanted), own.decode(choices));
@@ -146,8 +143,7 @@ impl ClipErrors {
             let derailed = Derailment::of(choices, wanted, special.end_of_text)
                 .filter(|kind| window.has_speech || matches!(kind, Derailment::Loops | Derailment::NeverEnds));
             let is_unusable = is_derailed(wanted, special.end_of_text);
-            let steady = if derailed.is_some() || is_unusable { &theirs } else { &ours };
-            whole.iter_mut().zip([&theirs, &ours, steady]).for_each(|(whole, part)| *whole += part);
+            whole.iter_mut().zip([&theirs, &ours]).for_each(|(whole, part)| *whole += part);
             if window.has_speech && text.is_none_or(|text| !text.trim().is_empty()) {
                 reference_words.push(if is_unusable { 0 } else { units(&theirs).count() });
             }
@@ -164,7 +160,7 @@ impl ClipErrors {
         let (written, spoken) = (whole.each_ref().map(|text| units(text)), text.map(units));
         let against = |wanted, count: fn(&_, &_) -> Errors| written.each_ref().map(|got| count(wanted, got));
         let language = reference.language(clip).map(String::from);
-        let [reference, compiled, _] = whole.map(|text| text.trim().into());
+        let [reference, compiled] = whole.map(|text| text.trim().into());
         Some(Self {
             changed: against(&written[0], Errors::between),
             words: spoken.as_ref().map(|spoken| against(spoken, Errors::between)),
@@ -199,8 +195,7 @@ impl Accuracy {
     }
 
     pub(crate) fn word_errors(&self) -> WordErrors {
-        let rates = self.reference_wer.zip(self.wer);
-        WordErrors { words: self.words, rates, rise: self.wer_increase(), steady_rise: self.steady_increase }
+        WordErrors { words: self.words, rates: self.reference_wer.zip(self.wer), rise: self.wer_increase() }
     }
 
     /// `None` if no text was written.
@@ -210,17 +205,15 @@ impl Accuracy {
         let kl = mean(&divergences);
         let variance = mean(&Vec::from_iter(divergences.iter().map(|each| (each - kl).powi(2))));
 
-        let totals = |of: fn(&ClipErrors) -> Option<[Errors; 3]>| {
-            [0, 1, 2].map(|side| counted.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
+        let totals = |of: fn(&ClipErrors) -> Option<[Errors; 2]>| {
+            [0, 1].map(|side| counted.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
         };
-        let rises = |of: fn(&ClipErrors) -> Option<[Errors; 3]>| {
-            let rise =
-                |[before, after, _]: [Errors; 3]| (after.errors as f64 - before.errors as f64, before.total as f64);
+        let rises = |of: fn(&ClipErrors) -> Option<[Errors; 2]>| {
+            let rise = |[before, after]: [Errors; 2]| (after.errors as f64 - before.errors as f64, before.total as f64);
             interval(&Vec::from_iter(counted.iter().filter_map(of).map(rise)))
         };
         let (changed, words) = (totals(|clip| Some(clip.changed)), totals(|clip| clip.words));
-        let [reference_cer, cer, _] = totals(|clip| clip.characters).map(|errors| errors.percent());
-        let [before, _, steady] = if words[0].total > 0 { words } else { changed };
+        let [reference_cer, cer] = totals(|clip| clip.characters).map(|errors| errors.percent());
 
         let mut worst: Vec<usize> = (0..counted.len()).filter(|&clip| counted[clip].changed[1].errors > 0).collect();
         worst.sort_by_key(|&clip| Reverse((counted[clip].derailments().count(), counted[clip].changed[1].errors)));
@@ -236,7 +229,7 @@ impl Accuracy {
             seconds: reference.speech_used().seconds,
             windows: reference.windows().count(),
             steps,
-            words: before.total,
+            words: if words[0].total > 0 { words[0].total } else { changed[0].total },
             kl,
             kl_error: (variance / steps as f64).sqrt(),
             flips: 100.0 * scores.iter().map(|score| score.flips).sum::<usize>() as f64 / steps as f64,
@@ -253,7 +246,6 @@ impl Accuracy {
             timestamps: Timestamps::of(&Vec::from_iter(scores.iter().flat_map(|score| score.segment_shifts.clone()))),
             word_times: WordTimes::of(&Vec::from_iter(scores.iter().flat_map(|score| score.token_shifts.clone()))),
             worst_clips: worst.iter().take(WORST_CLIPS).map(describe).collect(),
-            steady_increase: percent(steady) - percent(before),
         })
     }
 }

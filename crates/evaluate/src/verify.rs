@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use wgc_driver::output::FolderComparison;
 use wgc_driver::{Arithmetic, Compiled, Emitted, Error, Precision, Progress, Result, alignment_heads};
-use wgc_ir::Op;
+use wgc_ir::{Node, Op};
 use wgc_quantize::Tolerance;
 use wgc_speech::Speech;
 use wgc_whisper::Checkpoint;
@@ -14,7 +14,7 @@ use wgc_whisper::Checkpoint;
 use crate::accuracy::ClipErrors;
 use crate::checks::{self, evidence, faithfulness};
 use crate::probe::Probe;
-use crate::runner::pipeline::{Pipeline, PipelineConfig, unrounded};
+use crate::runner::pipeline::{Pipeline, PipelineConfig, without_nodes};
 use crate::runner::stage::{F16_MAX, Purpose};
 use crate::runtime::Runtime;
 use crate::score::ClipScore;
@@ -252,10 +252,11 @@ impl Reference {
             return Ok(faithfulness::layers(graphs, bound, compiled));
         }
         // Rounded activations turn the smallest difference into an error as large as their own, so both sides go without.
-        let rounds = |each: &Emitted| each.module.nodes().iter().any(|node| matches!(node.op, Op::Round { .. }));
-        if compiled.emitted.iter().any(rounds) {
-            let exact =
-                |Emitted { graph, module }: &Emitted| Ok(Emitted { graph: graph.clone(), module: unrounded(module)? });
+        let rounds = |node: &Node| matches!(node.op, Op::Round { .. });
+        if compiled.emitted.iter().flat_map(|each| each.module.nodes()).any(rounds) {
+            let exact = |Emitted { graph, module }: &Emitted| {
+                Ok(Emitted { graph: graph.clone(), module: without_nodes(module, rounds)? })
+            };
             let emitted = compiled.emitted.iter().map(exact).collect::<Result<Vec<_>>>()?;
             drop(pipeline);
             pipeline = Pipeline::new(PipelineConfig { emitted: &emitted, windows: 1, ..config })?;

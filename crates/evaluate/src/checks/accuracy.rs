@@ -16,8 +16,6 @@ const GROSS_CHANGE: f64 = 25.0;
 /// Among N words, chance adds up to this many times √N errors or changed words, and one more.
 const CHANCE_RISE: f64 = 1.5;
 const CHANCE_CHANGE: f64 = 2.0;
-/// Windows that derail by chance may raise the limit to this many points, and no further.
-const MAX_RISE_WITH_DERAILMENTS: f64 = 15.0;
 /// The share of tokens whose time may move, in percent.
 const MAX_MOVED_TOKENS: f64 = 20.0;
 
@@ -28,8 +26,6 @@ pub(crate) struct WordErrors {
     pub rates: Option<(f64, f64)>,
     /// Their difference or, with no texts, the changed words.
     pub rise: f64,
-    /// The same without derailed windows.
-    pub steady_rise: f64,
 }
 
 pub(crate) fn derailed(kinds: &[Derailment], windows: usize, remedy: &str) -> Check {
@@ -49,11 +45,9 @@ pub(crate) fn derailed(kinds: &[Derailment], windows: usize, remedy: &str) -> Ch
 }
 
 pub(crate) fn word_errors(errors: &WordErrors, own_limit: Option<f64>, remedy: &str) -> Check {
-    let WordErrors { words, rates, rise, steady_rise } = *errors;
+    let WordErrors { words, rates, rise } = *errors;
     let (gross, chance) = if rates.is_some() { (GROSS_RISE, CHANCE_RISE) } else { (GROSS_CHANGE, CHANCE_CHANGE) };
-    let usual = gross.max(chance_percent(chance, words));
-    // The check on derailed windows judges those.
-    let limit = own_limit.unwrap_or((usual + rise - steady_rise).min(usual.max(MAX_RISE_WITH_DERAILMENTS)));
+    let limit = own_limit.unwrap_or(gross.max(chance_percent(chance, words)));
     let (name, detail, what) = match rates {
         Some((before, after)) => (
             "word_errors",

@@ -51,7 +51,7 @@ pub(crate) fn speech(reference: &Reference, clips: &[ClipErrors]) -> Check {
 
 /// `None` if there are no texts. A clip counts for no more errors than it has characters, so that one loop decides nothing.
 pub(crate) fn texts(clips: &[ClipErrors]) -> Option<Check> {
-    let capped = |[errors, ..]: [Errors; 3]| Errors { errors: errors.errors.min(errors.total), ..errors };
+    let capped = |[errors, ..]: [Errors; 2]| Errors { errors: errors.errors.min(errors.total), ..errors };
     let errors: Errors = clips.iter().filter_map(|clip| clip.characters).map(capped).sum();
     let (rate, limit) = (errors.percent()?, UNFIT_CER + CHANCE_CER / (errors.total as f64).sqrt());
     let message = format!(

@@ -51,7 +51,7 @@ pub(crate) fn transcripts(name: &str, score: &RunScore, own_limit: Option<f64>) 
     let [clip, reference, own] = score.worst.each_ref().map(|text| String::from_iter(text.chars().take(EXCERPT)));
     let example = format!("For {clip}, {name} writes {own:?}, and the reference {reference:?}");
     let rise = score.rates.map_or(score.changed_words, |(before, after)| after - before);
-    let errors = WordErrors { words: score.words, rates: score.rates, rise, steady_rise: score.steady_rise };
+    let errors = WordErrors { words: score.words, rates: score.rates, rise };
     let mut checks = [
         accuracy::derailed(&score.derailments, score.windows, &example),
         accuracy::word_errors(&errors, own_limit.filter(|_| score.rates.is_some()), &example),

@@ -2,7 +2,7 @@
 
 use wgc_driver::{Emitted, Graph, Padding, Result, Signal};
 use wgc_interpreter::Tensor;
-use wgc_ir::{Dim, Module, Op, Port, Rewriter, Role};
+use wgc_ir::{Dim, Module, Node, Op, Port, Rewriter, Role};
 use wgc_passes::{HalfPrecision, Pass};
 use wgc_whisper::Checkpoint;
 use wgc_whisper::mel::HOP;
@@ -163,7 +163,7 @@ impl Pipeline {
         let each = |Emitted { graph, module }: &Emitted| {
             Ok(GraphToRun {
                 graph: graph.clone(),
-                module: unsuppressed(module)?,
+                module: without_nodes(module, suppresses_tokens)?,
                 purpose: if is_on_neural_engine { Purpose::ShippedToNeuralEngine } else { Purpose::Shipped },
                 is_emitted: true,
             })
@@ -244,16 +244,14 @@ pub(crate) fn padded(mel: Tensor, samples: usize, padding: Padding) -> Tensor {
     }
 }
 
-/// A module that rules no token out, as the reference does not.
-fn unsuppressed(module: &Module) -> Result<Module> {
-    Ok(module.rewrite(|_, node, operands| {
-        Ok((node.role == Some(Role::Suppression) && matches!(node.op, Op::Binary(_))).then(|| vec![operands[0]]))
-    })?)
+/// A module in which each picked node gives way to its first operand.
+pub(crate) fn without_nodes(module: &Module, is_picked: impl Fn(&Node) -> bool) -> Result<Module> {
+    Ok(module.rewrite(|_, node, operands| Ok(is_picked(node).then(|| vec![operands[0]])))?)
 }
 
-/// A module without the ops that round activations to 8 bits.
-pub(crate) fn unrounded(module: &Module) -> Result<Module> {
-    Ok(module.rewrite(|_, node, operands| Ok(matches!(node.op, Op::Round { .. }).then(|| operands.to_vec())))?)
+/// The reference rules no token out, so the model must not either.
+fn suppresses_tokens(node: &Node) -> bool {
+    node.role == Some(Role::Suppression) && matches!(node.op, Op::Binary(_))
 }
 
 /// A decoder that fills the caches of a later one is that one's prefill.

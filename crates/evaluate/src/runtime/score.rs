@@ -19,17 +19,15 @@ pub(crate) struct RunScore {
     /// The word error rates of the reference and of the runtime, if there are texts.
     pub rates: Option<(f64, f64)>,
     pub changed_words: f64,
-    /// The rise in word errors or, with no texts, the changed words, without the windows in which either side derails.
-    pub steady_rise: f64,
     pub derailments: Vec<Derailment>,
     /// For the clip whose words changed most: its name, and the reference's transcript and the runtime's.
     pub worst: [String; 3],
 }
 
-/// Each array has the reference's errors, the runtime's, and the runtime's without derailed windows.
+/// Each array has the reference's errors and the runtime's.
 struct ClipErrors {
-    changed: [Errors; 3],
-    words: Option<[Errors; 3]>,
+    changed: [Errors; 2],
+    words: Option<[Errors; 2]>,
     derailments: Vec<Derailment>,
     reference: String,
 }
@@ -39,18 +37,16 @@ impl RunScore {
     pub(crate) fn new(reference: &Reference, texts: &[String]) -> Option<Self> {
         let count = |(clip, text): (usize, &String)| ClipErrors::count(reference, clip, text);
         let clips = texts.iter().enumerate().map(count).collect::<Option<Vec<_>>>()?;
-        let totals = |of: fn(&ClipErrors) -> Option<[Errors; 3]>| {
-            [0, 1, 2].map(|side| clips.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
+        let totals = |of: fn(&ClipErrors) -> Option<[Errors; 2]>| {
+            [0, 1].map(|side| clips.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
         };
         let (changed, words) = (totals(|clip| Some(clip.changed)), totals(|clip| clip.words));
-        let [before, _, steady] = if words[0].total > 0 { words } else { changed };
         let worst = (0..clips.len()).max_by_key(|&clip| clips[clip].changed[1].errors)?;
         Some(Self {
-            words: before.total,
+            words: if words[0].total > 0 { words[0].total } else { changed[0].total },
             windows: reference.windows().count(),
             rates: words[0].percent().zip(words[1].percent()),
             changed_words: percent(changed[1]),
-            steady_rise: percent(steady) - percent(before),
             derailments: clips.iter().flat_map(|clip| clip.derailments.clone()).collect(),
             worst: [reference.config.clips[worst].name(), &clips[worst].reference, &texts[worst]]
                 .map(|text| text.trim().into()),
@@ -69,16 +65,14 @@ impl ClipErrors {
         let theirs = Vec::from_iter(part_units.iter().map(|part| Vec::from_iter(part.split_like(&whole))));
         let ours = Vec::from_iter(own.split_like(&whole));
 
-        let (mut derailments, mut steady) = (Vec::new(), Vec::new());
+        let mut derailments = Vec::new();
         for (index, (theirs, ours)) in theirs.iter().zip(cut_like(&ours, &theirs)).enumerate() {
             let is_unusable = is_derailed(choices[index], vocabulary.special().end_of_text);
             let derailed = derailment(ours, theirs)
                 .filter(|&kind| !is_unusable && (windows[index].has_speech || kind == Derailment::Loops));
             derailments.extend(derailed);
-            steady.extend_from_slice(if derailed.is_some() || is_unusable { theirs } else { ours });
         }
-        let steady = reference.units(clip, &steady.join(" "));
-        let against = |wanted| [&whole, &own, &steady].map(|got| Errors::between(wanted, got));
+        let against = |wanted| [&whole, &own].map(|got| Errors::between(wanted, got));
         let spoken = reference.given_text(clip).map(|text| reference.units(clip, text));
         Some(Self {
             changed: against(&whole),

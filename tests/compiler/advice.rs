@@ -28,11 +28,11 @@ fn a_wrong_word_is_answered_with_the_right_one() {
 
 #[test]
 fn under_json_an_error_is_json() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     for (words, code, kind, cause) in [
         ("compile absent.safetensors -o ggml", 1, "bad_input", "no such file"),
         ("compile whisper-mini.safetensors -o ggml", 1, "refusal", "added or pruned"),
-        ("compile whisper-mini.safetensors -o coreml --out-dir clip.wav/out", 1, "write", "clip.wav"),
+        ("compile whisper-mini.safetensors -o coreml --dump-ir clip.wav/ir", 1, "write", "clip.wav"),
         ("compile whisper-mini.safetensors", 2, "usage", "--for"),
         ("inspect --frobnicate", 2, "usage", "--frobnicate"),
     ] {

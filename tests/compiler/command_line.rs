@@ -97,7 +97,7 @@ fn a_window_that_cannot_be_used_is_refused_with_the_reason() {
     sandbox.fail(
         &format!("compile {MODEL} -o coreml --for whisper.coreml --audio-ctx 25"),
         2,
-        &["always feeds 30 seconds"],
+        &["always fills the model's whole window"],
     );
     sandbox.fail(
         &format!("compile {MODEL} -o openvino --for genai --encoder-only --audio-ctx 25"),

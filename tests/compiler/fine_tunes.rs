@@ -62,7 +62,7 @@ fn a_forced_prompt_is_read_in_every_spelling() {
 fn a_forced_prompt_reaches_each_consumer() {
     let sandbox = with_model(|_| {}, &[("config", json!({"forced_decoder_ids": [[1, 50_261], [2, 50_358]]}))]);
     for (target, words) in [
-        ("ggml", "-m ./out/ggml-m.bin -nfa -l de --translate -f"),
+        ("ggml", "-m ./out/ggml-m.bin -nfa -l de --translate "),
         ("openvino", " -l de --translate "),
         ("coreml", " -l de --translate "),
         ("openvino --for genai", r#"generate(audio, language="<|de|>", task="translate")"#),

@@ -15,7 +15,7 @@ fn inspect_says_which_targets_are_out_of_reach() {
     let refused = report["reachable"].as_array().unwrap().iter().filter(|target| !target["refusal"].is_null());
     assert_eq!(
         refused.map(|target| &target["format"]).collect::<Vec<_>>(),
-        ["coreml", "openvino", "onnx", "onnx", "onnx", "ggml", "ctranslate2", "mlx"]
+        ["coreml", "openvino", "onnx", "onnx", "onnx", "ggml", "gguf", "ctranslate2", "mlx", "safetensors", "pytorch"]
     );
 }
 

@@ -30,7 +30,7 @@ fn sizes_are_powers_of_ten() {
 
 #[test]
 fn each_mixture_fits_uses_up_its_size_and_is_compiled_faithfully() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     for target in [
         "-o gguf",
         "--for whisper.coreml --compiled-only",
@@ -59,7 +59,7 @@ fn each_mixture_fits_uses_up_its_size_and_is_compiled_faithfully() {
 
 #[test]
 fn the_same_inputs_give_the_same_bytes_and_floats_stay_if_they_fit() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     sandbox.write("other.wav", beeps(0.7));
     for folder in ["one", "two"] {
         sandbox.succeed(&format!("compile {MODEL} -o gguf --max-size 1MB --calibrate other.wav --out-dir {folder}"));
@@ -111,11 +111,11 @@ fn estimated_costs_are_near_the_measured_divergence() {
 
 #[test]
 fn compare_picks_among_models_by_their_word_errors() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     let reciting = |text| wgc_whisper::miniature::reciting(&crate::support::miniature(1), text);
     sandbox.save("worse.safetensors", &reciting("a t in"), |_, _| {});
-    sandbox.save("large.safetensors", &sized(|_| {}), |_, _| {});
-    let command = format!("compare worse.safetensors {MODEL} large.safetensors -o gguf --max-size 1.5MB {AUDIO}");
+    sandbox.save("large/large.safetensors", &sized(|_| {}), |_, _| {});
+    let command = format!("compare worse.safetensors {MODEL} large/large.safetensors -o gguf --max-size 1.5MB {AUDIO}");
     sandbox.fail(&command, 2, &["text"]);
     sandbox.write("clip.txt", TEXT);
     let report = sandbox.json(&command);

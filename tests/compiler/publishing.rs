@@ -23,7 +23,7 @@ fn the_manuals_table_is_what_the_targets_say() {
     };
     let rows: String = listing["targets"].as_array().unwrap().iter().map(row).collect();
     let manual = include_str!("../../docs/command-line.md");
-    assert!(manual.contains(&format!("|---|\n{}\n", rows.replace("|  |", "| |"))), "{rows}");
+    assert!(manual.contains(&format!("|---|\n{}\n", rows.replace("  |", " |"))), "{rows}");
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_consumer_implies_its_format_if_it_has_only_one() {
     let report = sandbox.json(&format!("compile {MODEL} --for genai --encoder-only"));
     assert_eq!((&report["out_dir"], &report["targets"][0]["consumer"]), (&"openvino".into(), &"genai".into()));
     sandbox.fail(&format!("compile {MODEL} --for whisper.cpp"), 2, &["-o coreml or -o openvino or -o ggml"]);
-    sandbox.fail(&format!("compile {MODEL}"), 2, &["--format"]);
+    sandbox.fail(&format!("compile {MODEL}"), 2, &["--for", "-o"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, TEXT, WHOLE, beeps};
+use crate::support::{Sandbox, TEXT, WHOLE, beeps, sized};
 
 const GGML: &str = "-o ggml";
 /// Needs its model, logs as whisper.cpp does, and saves `$TEXT` for each recording.
@@ -167,6 +167,7 @@ fn ctrl_c_ends_the_runtime_and_removes_its_folder() {
 fn the_printed_usage_of_an_encoder_alone_runs_as_typed_in_any_folder() {
     let sandbox = with_program("whisper-cli", WHISPER_CLI);
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_wgc"), sandbox.path("bin/wgc")).unwrap();
+    sandbox.save(WHOLE, &sized(|sizes| sizes.encoder.positions = 1500), |_, _| {});
     let mut compile = sandbox.command(&format!("compile {WHOLE} -o coreml --json"));
     let output = compile.arg("--out-dir=-it's $(a) b").output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();

@@ -21,7 +21,7 @@ fn read_json(sandbox: &Sandbox, name: &str) -> Value {
 
 #[test]
 fn gguf_keeps_a_pruned_vocabulary_and_the_settings() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     let settings = json!({"alignment_heads": [[0, 1]], "language": "de", "suppress_tokens": [], "num_beams": 3});
     sandbox.write("generation_config.json", settings.to_string());
     sandbox.succeed(&format!("compile {MODEL} --for transformers --out-dir direct"));
@@ -33,14 +33,14 @@ fn gguf_keeps_a_pruned_vocabulary_and_the_settings() {
 
 #[test]
 fn a_gguf_mode_gives_narrow_matrices_shorter_blocks() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     sandbox.succeed(&format!("compile {MODEL} -o gguf --quantize q6_k --verify {AUDIO}"));
     assert_eq!(sandbox.json("inspect gguf/mini-q6_k.gguf")["dtypes"], json!(["f16", "f32", "q6_k", "q8_0"]));
 }
 
 #[test]
 fn a_damaged_gguf_file_is_read_or_refused_and_a_cut_one_is_refused() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     sandbox.succeed(&format!("compile {MODEL} -o gguf --quantize q4_0"));
     let whole = fs::read(sandbox.path("gguf/mini-q4_0.gguf")).unwrap();
     let changes = prop::collection::vec((prop_oneof![4..64_usize, 0..12_000_usize], any::<u8>()), 1..4);
@@ -63,7 +63,7 @@ fn a_damaged_gguf_file_is_read_or_refused_and_a_cut_one_is_refused() {
 
 #[test]
 fn a_gguf_header_past_a_limit_is_refused() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     for (tensors, settings, cause) in
         [(u64::MAX, 0, "tensors, past"), (0, u64::MAX, "more values"), (0, 0, "architecture")]
     {
@@ -74,7 +74,7 @@ fn a_gguf_header_past_a_limit_is_refused() {
 
 #[test]
 fn transformers_gets_each_precision_whole_or_in_shards() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     let original = weights(&sandbox, MODEL);
     for (precision, dtype) in [("f32", "float32"), ("f16", "float16"), ("bf16", "bfloat16")] {
         let options = format!("--precision {precision} --max-shard-size 1MB --out-dir {precision}");
@@ -91,11 +91,11 @@ fn transformers_gets_each_precision_whole_or_in_shards() {
 
 #[test]
 fn openais_checkpoint_reads_back_and_takes_only_what_that_package_can() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_tokenizer();
     sandbox.fail(&format!("compile {MODEL} --for openai-whisper"), 1, &["300 tokens", "--for transformers"]);
-    sandbox.save("m.safetensors", &sized(|sizes| sizes.encoder.positions = 1500), |_, _| {});
-    sandbox.succeed("compile m.safetensors --for openai-whisper");
-    assert!(weights(&sandbox, "pytorch/m.pt") == weights(&sandbox, "m.safetensors"));
+    sandbox.save("m/m.safetensors", &sized(|sizes| sizes.encoder.positions = 1500), |_, _| {});
+    sandbox.succeed("compile m/m.safetensors --for openai-whisper");
+    assert!(weights(&sandbox, "pytorch/m.pt") == weights(&sandbox, "m/m.safetensors"));
 }
 
 #[test]

@@ -62,6 +62,13 @@ impl Sandbox {
         sandbox
     }
 
+    /// With the small model's `tokenizer.json` too.
+    pub fn with_tokenizer() -> Self {
+        let (sandbox, side_files) = (Self::new(), wgc::SideFiles::new(&miniature(0)).unwrap());
+        sandbox.write("tokenizer.json", side_files.json("tokenizer.json").to_string());
+        sandbox
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -29,7 +29,9 @@ def test_the_worked_path_ends_in_a_transcript(wgc, fine_tune, tmp_path):
     path = os.pathsep.join([str(tmp_path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
 
     def run(script):
-        return subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, text=True)
+        return subprocess.check_output(
+            ["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, text=True
+        )
 
     [script] = re.findall(r"^import .*^print\(text\)", run("".join(compiling)), re.DOTALL | re.MULTILINE)
     (tmp_path / "transcribe.py").write_text(script)

@@ -68,6 +68,9 @@ impl Target for GgmlWhisperCpp {
 /// Refuses a model that whisper.cpp would fail to load or would misread.
 fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
     weights_only::decoder(NAME, checkpoint)?;
+    if let Some(why) = weights_only::unusual_layers(checkpoint) {
+        return Err(Error::unsuited(NAME, checkpoint, why));
+    }
     let (width, has_moved) = (checkpoint.dimensions().width, !has_usual_ids(checkpoint.vocabulary()?));
     let moved = || "its special tokens have moved, and whisper.cpp goes by the vocabulary's size alone".into();
     if let Some(why) = whisper_cpp::unfit_sizes(checkpoint).or_else(|| has_moved.then(moved)) {

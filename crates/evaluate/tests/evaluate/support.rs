@@ -44,7 +44,7 @@ pub fn speech() -> &'static Speech {
 /// The smallest model that a target takes.
 pub fn model_for(target: &dyn Target) -> Checkpoint {
     let mut sizes = miniature::dimensions();
-    sizes.vocabulary = if ["ggml", "ctranslate2", "mlx"].contains(&target.format()) { 51_865 } else { 400 };
+    sizes.vocabulary = if ["ggml", "ctranslate2", "mlx", "pytorch"].contains(&target.format()) { 51_865 } else { 400 };
     if target.contract().window == Window::ThirtySeconds {
         sizes.encoder.positions = 1500;
     }

@@ -146,6 +146,7 @@ impl Contents {
         if let Some((name, _)) = outside.into_iter().find(|(_, stored)| !used.contains(&stored.values)) {
             self.warn(format!("layers outside Whisper, such as {name}, are left out"));
         }
+        self.provenance.is_quantized = !quantized.is_empty();
         self.provenance.warnings.extend(quantized.into_iter().map(|(file, types)| {
             let (file, types) = (file.display(), Vec::from_iter(types).join(" and "));
             format!("{file}: is quantized to {types}, and its errors carry over. The original checkpoint is better")

@@ -1,7 +1,7 @@
 //! What to type instead, when `-o`, `--for` or `--quantize` gets a word that it does not know.
 
 use super::plugins::{Plugins, distinct};
-use crate::Target;
+use crate::{Form, Target};
 
 /// Jaro's similarity above which a word is taken for a slip of another.
 const SIMILAR: f64 = 0.8;
@@ -59,6 +59,15 @@ pub(super) fn unknown_mode(mode: &str, chosen: &[&dyn Target], plugins: &Plugins
     let fitting = distinct(chosen.iter().flat_map(|target| target.quantizations()).copied()).join(", ");
     let fitting = if fitting.is_empty() { "none" } else { &fitting };
     format!("--quantize {mode} {cause}. The modes that fit {} are: {fitting}", labels(chosen))
+}
+
+/// For a consumer that loads several formats. One of them may hold the whole model, and the others only speed it up.
+pub(super) fn ambiguous_consumer(consumer: &str, formats: &[&str], plugins: &Plugins) -> String {
+    let whole = plugins
+        .formats_with(|target| target.consumer() == consumer && matches!(target.contract().form, Form::Weights { .. }));
+    let hint =
+        whole.first().map_or(String::new(), |format| format!(". If in doubt, take -o {format}, the whole model"));
+    format!("--for {consumer} goes with several formats. Add -o {}{hint}", formats.join(" or -o "))
 }
 
 /// What messages call some targets.

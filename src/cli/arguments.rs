@@ -49,7 +49,7 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Write the files that a runtime needs
-    #[command(after_help = COMPILE_EXAMPLES)]
+    #[command(after_help = COMPILE_EXAMPLES, alias = "convert")]
     Compile(CompileArguments),
     /// Run the compiled model beside the plain one on speech, and say whether it is faithful and as accurate
     #[command(after_help = VERIFY_EXAMPLES)]
@@ -97,7 +97,7 @@ pub(super) struct CompileArguments {
     #[arg(long)]
     pub model_card: bool,
     /// The folder to write to [default: the name of the first format]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", aliases = ["output", "output-dir"])]
     pub out_dir: Option<PathBuf>,
     /// Write even over files that wgc did not write, or beside those of another model. The input is never replaced
     #[arg(long)]

@@ -117,10 +117,7 @@ fn choose_targets<'t>(arguments: &TargetArguments, plugins: &'t Plugins) -> Outc
             [] => return Err(Failure::Usage(advice::unknown_consumer(consumer, plugins))),
             _ if !arguments.formats.is_empty() => {}
             [only] => formats.push(only),
-            several => {
-                let options = several.join(" or -o ");
-                return Err(Failure::Usage(format!("--for {consumer} goes with several formats. Add -o {options}")));
-            }
+            several => return Err(Failure::Usage(advice::ambiguous_consumer(consumer, several, plugins))),
         }
     }
     for format in distinct(formats) {

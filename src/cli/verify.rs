@@ -20,6 +20,12 @@ pub(super) fn run(arguments: &VerifyArguments, plugins: &Plugins) -> Outcome {
     }
     let model = model::open(&arguments.model, plugins, console)?;
     model.name_outputs(&mut jobs);
+    if model.checkpoint.provenance().is_quantized && arguments.speech.against.is_none() {
+        console.warn(
+            "this quantized model is also the reference, so the verdict says nothing of what quantizing lost. \
+             To measure that, add --against with the original",
+        );
+    }
     let mut inputs = SpeechInputs::open(&arguments.speech, plugins, console)?;
     inputs.options.folder.clone_from(&arguments.out_dir);
     arguments.report.iter().try_for_each(|path| page::check_path(path, inputs.holds(&model, path)))?;

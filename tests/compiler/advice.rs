@@ -2,17 +2,18 @@
 
 use serde_json::Value;
 
-use crate::support::{AUDIO, MODEL, Sandbox};
+use crate::support::{AUDIO, MODEL, Sandbox, WHOLE};
 
 #[test]
 fn a_wrong_word_is_answered_with_the_right_one() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_whole_model();
     for (words, phrases) in [
         ("", &["--for", "-o gguf", "faster-whisper"][..]),
         ("-o faster-whisper", &["Give --for faster-whisper"]),
         ("-o out/", &["--out-dir"]),
         ("-o corml", &["Did you mean -o coreml?"]),
         ("--for whisperx", &["give --for faster-whisper"]),
+        ("--for whisper.cpp", &["take -o ggml"]),
         ("--for onnx", &["give -o onnx"]),
         ("-o ggml --quantize fp16", &["--precision f16"]),
         ("-o ggml --precision bf16", &["Give f16 or f32"]),
@@ -24,6 +25,9 @@ fn a_wrong_word_is_answered_with_the_right_one() {
     let modes = sandbox.run(&format!("compile {MODEL} -o coreml --quantize int3")).stderr;
     assert!(modes.contains("int8, palette6, palette4") && !modes.contains("q4_0"), "{modes}");
     sandbox.fail("compile speech/tiny-m -o ggml", 1, &["HF_HUB_OFFLINE", "no such file or folder"]);
+    sandbox.fail(&format!("compile {WHOLE} -o ggml --language en-US"), 1, &["give en"]);
+    sandbox.succeed(&format!("convert {WHOLE} -o ggml --quantize q4_0 --output out"));
+    assert!(sandbox.run(&format!("verify out -o ggml {AUDIO}")).stderr.contains("add --against"));
 }
 
 #[test]

@@ -110,8 +110,11 @@ impl Checkpoint {
                 None => crate::stock_languages().collect(),
             };
             if let Some(code) = prompt.language.as_deref().filter(|code| !known.contains(code)) {
-                let known = known.join(" ");
-                return Err(Error::Unsupported(format!("this model has no language {code:?}. It has: {known}")));
+                let advice = match code.split_once(['-', '_']).filter(|(language, _)| known.contains(language)) {
+                    Some((language, _)) => format!("Leave out the region, and give {language}"),
+                    None => format!("It has: {}", known.join(" ")),
+                };
+                return Err(Error::Unsupported(format!("this model has no language {code:?}. {advice}")));
             }
             if prompt.task == Task::Translate && special.is_some_and(|ids| !ids.multilingual || ids.translate.is_none())
             {

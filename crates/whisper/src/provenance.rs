@@ -9,6 +9,8 @@ pub struct Provenance {
     pub container: String,
     /// The element types that the weights are stored in, such as `f16` or `q5_1`.
     pub dtypes: Vec<String>,
+    /// Whether any of those is a quantized type.
+    pub is_quantized: bool,
     /// Every file that weights are read from.
     pub weight_files: Vec<PathBuf>,
     /// The configs and tokenizer files found with them.

@@ -67,6 +67,7 @@ impl FolderComparison {
             .written_by
             .as_ref()
             .map(|old| format!(" The files were written by another version of wgc, {old}; this is {VERSION}."));
-        Some(format!("in {}, {what}.{} Compile again", self.folder, version.unwrap_or_default()))
+        let (folder, version) = (&self.folder, version.unwrap_or_default());
+        Some(format!("in {folder}, {what}.{version} Give verify the options that compile had, or compile again"))
     }
 }

@@ -69,7 +69,7 @@ impl Search<'_> {
             (self.target.format(), self.target.consumer(), ByteSize(smallest).rounded_up());
         Error::Refused(format!(
             "this model does not fit {} as {format} for {consumer}. The smallest size that it fits is {smallest}. \
-             Give --max-size at least that, or take a smaller model",
+             Give --max-size at least that, with its unit, or take a smaller model or another format",
             self.max_size
         ))
     }

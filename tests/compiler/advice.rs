@@ -25,7 +25,7 @@ fn a_wrong_word_is_answered_with_the_right_one() {
     let modes = sandbox.run(&format!("compile {MODEL} -o coreml --quantize int3")).stderr;
     assert!(modes.contains("int8, palette6, palette4") && !modes.contains("q4_0"), "{modes}");
     sandbox.fail("compile speech/tiny-m -o ggml", 1, &["HF_HUB_OFFLINE", "no such file or folder"]);
-    sandbox.fail(&format!("compile {WHOLE} -o ggml --language en-US"), 1, &["give en"]);
+    sandbox.fail(&format!("compile {WHOLE} -o ggml --language en-US"), 2, &["give en"]);
     sandbox.succeed(&format!("convert {WHOLE} -o ggml --quantize q4_0 --output out"));
     assert!(sandbox.run(&format!("verify out -o ggml {AUDIO}")).stderr.contains("add --against"));
 }

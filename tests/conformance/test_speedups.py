@@ -111,7 +111,7 @@ def word_starts(folder, ref):
     return np.array([word.start_ts for word in heard.words])
 
 
-@pytest.mark.parametrize("options", [POOLED, POOLED + HALF + W8A8, SHORT])
+@pytest.mark.parametrize("options", [POOLED, POOLED + HALF + W8A8, HALF + W8A8, SHORT + HALF + W8A8, SHORT])
 def test_genai_keeps_the_language_the_words_and_their_times(compiled, ref, options):
     assert np.median(np.abs(word_starts(compiled(GENAI + options), ref) - word_starts(compiled(GENAI), ref))) <= 0.04
 

@@ -47,8 +47,10 @@ impl Target for OpenVinoGenAi {
     }
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
-        let usage = format!("The device can be {}.", openvino::devices(settings));
-        let mut plan = Plan::new(openvino::recipe(self, checkpoint, settings), &usage);
+        let recipe = openvino::recipe(self, checkpoint, settings);
+        let devices =
+            if attends_to_distinct_rows(&recipe) { openvino::WITHOUT_NPU } else { openvino::devices(settings) };
+        let mut plan = Plan::new(recipe, &format!("The device can be {devices}."));
         // With the second, the pipeline takes the decoder for one without state.
         plan.stale_files =
             ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
@@ -83,8 +85,19 @@ fn script(checkpoint: &Checkpoint) -> Script {
     python::script("openvino-genai", ["import openvino_genai", load, &transcribe])
 }
 
+/// The NPU rewrites cross-attention for the whole window, so this is only for models that are not meant for it: those
+/// whose lengths depend on the audio, and those at half rate in `w8a8`.
+fn attends_to_distinct_rows(recipe: &Recipe) -> bool {
+    let rounds_activations = recipe.mode.is_some_and(|mode| mode.rounds_activations);
+    recipe.repeated_rows().length().fixed().is_none() || (recipe.half_rate.is_some() && rounds_activations)
+}
+
 fn decoder(checkpoint: &Checkpoint, recipe: &Recipe, alignment_heads: &[(usize, usize)]) -> Result<Graph> {
-    let [batch, fresh, past, frames] = ["batch", "sequence", "past", "frames"].map(Dim::symbol);
+    let [batch, fresh, past] = ["batch", "sequence", "past"].map(Dim::symbol);
+    let repeats = attends_to_distinct_rows(recipe).then(|| recipe.repeated_rows());
+    // Rows are averaged in pairs only along a fixed length.
+    let takes_pairs = repeats.is_some_and(|repeats| !repeats.is_pooled());
+    let frames = if takes_pairs { checkpoint.encoded_positions().into() } else { Dim::symbol("frames") };
     let mut signature = Signature::new("decoder", checkpoint, &batch);
     let tokens = signature.take("input_ids", DType::I64, shape![&batch, &fresh], Signal::Tokens)?;
     let audio_shape = shape![batch, frames, checkpoint.dimensions().width];
@@ -92,8 +105,6 @@ fn decoder(checkpoint: &Checkpoint, recipe: &Recipe, alignment_heads: &[(usize, 
     let positions = signature.take("cache_position", DType::I64, shape![&fresh], Signal::Positions)?;
     let mut run = Decoding::new(tokens, positions, audio);
     run.cache_length = Some(past + &fresh);
-    // The NPU rewrites cross-attention for the whole window. It takes no length that depends on the audio anyway.
-    let repeats = Some(recipe.repeated_rows()).filter(|repeats| repeats.length().fixed().is_none());
     let distinct = repeats.map(|repeats| attend_to_distinct_rows(&mut signature, &mut run, repeats)).transpose()?;
     run.alignment_heads = distinct.map(|_| all_heads(checkpoint)).unwrap_or_default();
     let decoded = checkpoint.decode(&mut signature, &run)?;

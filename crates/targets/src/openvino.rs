@@ -16,9 +16,11 @@ pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Se
     Recipe::for_target(target, checkpoint, settings, Precision::F16, false)
 }
 
+pub(crate) const WITHOUT_NPU: &str = "CPU or GPU";
+
 /// The NPU needs static shapes.
 pub(crate) fn devices(settings: &Settings) -> &'static str {
-    if settings.pool_silence && settings.audio_ctx.is_none() { "CPU or GPU" } else { "CPU, GPU or NPU" }
+    if settings.pool_silence && settings.audio_ctx.is_none() { WITHOUT_NPU } else { "CPU, GPU or NPU" }
 }
 
 /// `-o openvino --for whisper.cpp`

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serializer;
 use serde_json::json;
 use wgc_api::ir::Constant;
 use wgc_api::program::Program;
-use wgc_api::whisper::{POSITIONS_PER_SECOND, Part, Vocabulary, WeightId};
+use wgc_api::whisper::{POSITIONS_PER_SECOND, Part, Token, Vocabulary, WeightId};
 use wgc_api::{
     Arithmetic, ByteSize, Checkpoint, Contract, Error, Plan, Precision, Recipe, Result, Settings, SideFiles, Target,
     TargetOption, Window,
@@ -130,8 +131,9 @@ fn add_side_files(plan: &mut Plan, checkpoint: &Checkpoint) -> Result<()> {
 fn add_tokenizer_tables(plan: &mut Plan, vocabulary: &Vocabulary) {
     let tokens = vocabulary.tokens();
     let table_len = tokens.iter().rposition(|token| !token.is_added()).map_or(0, |last| last + 1);
-    let table: BTreeMap<String, usize> = tokens[..table_len].iter().map(|token| token.spelling()).zip(0..).collect();
-    plan.files.add("vocab.json", json!(table).to_string());
+    let (entries, mut table) = (tokens[..table_len].iter().map(Token::spelling).zip(0_usize..), Vec::new());
+    serde_json::Serializer::new(&mut table).collect_map(entries).expect("the keys are strings");
+    plan.files.add("vocab.json", table);
     let merges = vocabulary.merges().iter().map(|(left, right)| format!("{} {}\n", spell(left), spell(right)));
     plan.files.add("merges.txt", format!("#version: 0.2\n{}", String::from_iter(merges)));
 }

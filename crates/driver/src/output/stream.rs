@@ -28,7 +28,13 @@ pub(super) fn write_files<'f>(
         fs::create_dir_all(path.parent().unwrap_or(root)).map_err(Error::write(&shown))?;
         match file {
             File::Own(contents) => {
-                let handle = fs::File::create_new(&path).and_then(RandomAccessFile::try_new);
+                let handle = fs::File::create_new(&path);
+                // Writes to one file take turns, and each is shorter if its space is there. It is only a hint.
+                #[cfg(target_os = "linux")]
+                if let Ok(file) = &handle {
+                    _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, contents.len());
+                }
+                let handle = handle.and_then(RandomAccessFile::try_new);
                 handles.push((name, handle.map_err(Error::write(&shown))?, shown));
                 sources.push(contents);
             }

@@ -62,10 +62,10 @@ fn the_same_inputs_give_the_same_bytes_and_floats_stay_if_they_fit() {
     let sandbox = Sandbox::with_tokenizer();
     sandbox.write("other.wav", beeps(0.7));
     for folder in ["one", "two"] {
-        sandbox.succeed(&format!("compile {MODEL} -o gguf --max-size 1MB --calibrate other.wav --out-dir {folder}"));
+        sandbox.succeed(&format!("compile {MODEL} -o gguf --max-size 1.2MB --calibrate other.wav --out-dir {folder}"));
     }
-    assert!(sandbox.tree("one") == sandbox.tree("two") && sandbox.path("one/mini-1MB.gguf").is_file());
-    assert!(sandbox.tree("one").values().map(Vec::len).sum::<usize>() <= 1_000_000);
+    assert!(sandbox.tree("one") == sandbox.tree("two") && sandbox.path("one/mini-1.2MB.gguf").is_file());
+    assert!(sandbox.tree("one").values().map(Vec::len).sum::<usize>() <= 1_200_000);
     assert_eq!(
         sandbox.json(&format!("inspect {MODEL} -o gguf --max-size 1GB"))["targets"][0]["quantization"],
         Value::Null
@@ -123,4 +123,16 @@ fn compare_picks_among_models_by_their_word_errors() {
     assert_eq!((names, report["recommended"].as_u64()), (vec!["worse", "mini"], Some(1)), "{report}");
     assert_eq!(report["command"], format!("wgc compile {MODEL} -o gguf --max-size 1.5MB"));
     assert!(report["warnings"].to_string().contains("large.safetensors is left out"));
+}
+
+#[test]
+fn gguf_keeps_the_slow_types_out_of_the_encoder() {
+    let model = crate::support::miniature(0);
+    let contract = wgc::Target::contract(&wgc::targets::GgufTranscribeCpp);
+    let schemes = |half: Half| {
+        let id = half.layer_weight(0, Part::MlpInput);
+        contract.schemes_for(id, &model[id])
+    };
+    assert_eq!(schemes(Half::Encoder), [Scheme::Q8_0]);
+    assert!(schemes(Half::Decoder).contains(&Scheme::Q4_0));
 }

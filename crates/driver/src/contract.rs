@@ -49,7 +49,8 @@ pub struct Contract {
 pub struct Mixture {
     /// Those of a linear layer. Other matrices get the ones that suit them.
     pub schemes: &'static [Scheme],
-    /// What takes their place in a matrix whose rows do not divide into the blocks of all of them.
+    /// What takes their place in a matrix whose rows do not divide into the blocks of all of them. These may
+    /// be slower than floats on many rows, so `--max-size` gives them only to a matrix that multiplies one token.
     pub for_narrow_rows: &'static [Scheme],
     /// The oldest runtime or system that takes them all, if floats would run on an older one.
     pub oldest_runtime: Option<&'static str>,

@@ -106,11 +106,14 @@ fn in_graph(model: &Checkpoint, id: WeightId, usual: Scheme) -> Storage {
     Storage::new(scheme, reason)
 }
 
+/// Whether a matrix multiplies a whole window's rows at once, where the others take one token.
+fn reads_audio(id: WeightId) -> bool {
+    id.half == Half::Encoder || matches!(id.part, Part::Key(CrossAttention) | Part::Value(CrossAttention))
+}
+
 /// The kernels for rows that are rounded whole add two products in 16 bits, on an x86 CPU without VNNI.
 fn without_saturation(storage: Storage, id: WeightId, contract: &Contract) -> Storage {
-    let reads_audio =
-        id.half == Half::Encoder || matches!(id.part, Part::Key(CrossAttention) | Part::Value(CrossAttention));
-    match storage.scheme == Some(Scheme::Signed8) && (reads_audio || !contract.rounds_in_blocks) {
+    match storage.scheme == Some(Scheme::Signed8) && (reads_audio(id) || !contract.rounds_in_blocks) {
         true => Storage::new(Some(Scheme::Signed7), "with 8 bits, its sums would saturate on some CPUs"),
         false => storage,
     }
@@ -142,7 +145,11 @@ impl Contract {
             _ => true,
         };
         let mixture = self.mixture.iter().filter(|_| can_quantize(id, self));
-        mixture.flat_map(|mixture| mixture.schemes_dividing(weight.row_len())).filter(suits).collect()
+        let offered = mixture.flat_map(|mixture| {
+            let is_fast = |scheme: &Scheme| !reads_audio(id) || mixture.schemes.contains(scheme);
+            mixture.schemes_dividing(weight.row_len()).filter(is_fast)
+        });
+        offered.filter(suits).collect()
     }
 }
 

@@ -16,7 +16,7 @@ from reference import error, openai_name, words
 from runtimes.onnx_graph import run_uncached
 
 
-def saved_by_mlx(ref, folder, name="weights.safetensors", bits=None, group=64, knows_heads=True):
+def saved_by_mlx(ref, folder, name="weights.safetensors", bits=None, group=64):
     """As MLX's own converter saves a model."""
     sizes = ModelDimensions(80, 1500, 384, 6, 4, 51865, 448, 384, 6, 4)
     model, config, weights = Whisper(sizes, mx.float16), asdict(sizes), []
@@ -24,8 +24,7 @@ def saved_by_mlx(ref, folder, name="weights.safetensors", bits=None, group=64, k
         array = mx.array((weight.transpose(1, 2) if weight.ndim == 3 else weight).half().contiguous().numpy())
         weights.append((openai_name(key).replace("mlp.0", "mlp1").replace("mlp.2", "mlp2"), array))
     model.load_weights([pair for pair in weights if pair[0] != "encoder.positional_embedding"], strict=False)
-    if knows_heads:
-        model.set_alignment_heads(np.array(ref.model.generation_config.alignment_heads))
+    model.set_alignment_heads(np.array(ref.model.generation_config.alignment_heads))
     if bits:
         nn.quantize(model, group, bits)
         config["quantization"] = {"group_size": group, "bits": bits}
@@ -51,7 +50,8 @@ def matrices(folder):
 
 @pytest.mark.parametrize("source", ["tiny", "bare_pt"])
 def test_the_tensors_are_those_that_mlx_saves(compiled, ref, tmp_path, request, source):
-    saved = saved_by_mlx(ref, tmp_path, knows_heads=source == "tiny")
+    """The bare file names no alignment heads, so it gets those of OpenAI's tiny."""
+    saved = saved_by_mlx(ref, tmp_path)
     folders = compiled("-o mlx", request.getfixturevalue(source)), saved
     ours, theirs = (mx.load(str(folder / "weights.safetensors")) for folder in folders)
     assert ours.keys() == theirs.keys()

@@ -184,6 +184,15 @@ fn a_short_window_ends_with_the_last_positions_and_fails_speech_that_reaches_the
         |model: &wgc_whisper::Checkpoint| model.weight("encoder.embed_positions.weight").unwrap().to_vec().unwrap();
     let (whole, short) = (table(&model), table(&model.with_audio_positions(64).unwrap()));
     assert_eq!(short, [&whole[..48 * 128], &whole[84 * 128..]].concat());
+    let short = model.with_audio_positions(64).unwrap();
+    for (name, scale) in [
+        ("encoder.layers.0.self_attn.k_proj.weight", 0.951),
+        ("encoder.layers.0.self_attn.q_proj.weight", 1.0),
+        ("decoder.layers.0.encoder_attn.k_proj.weight", 1.0),
+    ] {
+        let [whole, short] = [&model, &short].map(|model| wgc_ir::peak(&model.weight(name).unwrap().to_vec().unwrap()));
+        assert!((short - scale * whole).abs() <= 1e-3 * whole, "{name}: {short} and {whole}");
+    }
     // The speech lasts for 45 positions.
     for target in [&GgmlWhisperCpp as &dyn Target, &CoreMlWhisperCpp, &OpenVinoWhisperCpp] {
         for (window, failing) in [(64, vec![]), (56, vec!["window"])] {

@@ -116,7 +116,7 @@ def test_genai_keeps_the_language_the_words_and_their_times(compiled, ref, optio
     assert np.median(np.abs(word_starts(compiled(GENAI + options), ref) - word_starts(compiled(GENAI), ref))) <= 0.04
 
 
-@pytest.mark.parametrize("options", [SHORT, HALF])
+@pytest.mark.parametrize("options", [SHORT, HALF, W8A8])
 def test_on_the_emulated_npu(compiled, ref, options):
     pipeline = genai.WhisperPipeline(compiled(GENAI + options), "NPU", **EMULATED_NPU)
     heard = pipeline.generate(ref.audio, language="<|en|>", max_new_tokens=MAX_NEW_TOKENS)
@@ -140,12 +140,19 @@ def test_static_shapes_for_core_ml_and_migraphx(compiled, installed, ref, short_
     assert error(out[:, :, 0].transpose(0, 2, 1), hidden) <= 6e-3 and encoder.overflows == []
 
 
-def test_openvino_multiplies_in_integers(compiled):
+@pytest.mark.parametrize(
+    ("options", "kind"), [(GENAI + POOLED, "FullyConnected"), (GENAI, "Convolution"), ("-o openvino", "Convolution")]
+)
+def test_openvino_multiplies_in_integers(compiled, ref, options, kind):
     """All of tiny's 24 linear layers but the first attention's values and output."""
-    model = ov.Core().compile_model(compiled(GENAI + POOLED + W8A8) / "openvino_encoder_model.xml", "CPU")
+    (path,) = compiled(options + W8A8).glob("*encoder*.xml")
+    model = ov.Core().compile_model(path, "CPU", EXACT)
     executed = [op.rt_info for op in model.get_runtime_model().get_ops()]
-    types = [op["runtimePrecision"].astype(str) for op in executed if op["layerType"].astype(str) == "FullyConnected"]
-    assert (len(types), types.count("i8")) == (24, 22)
+    ops = collections.Counter((op["layerType"].astype(str), op["runtimePrecision"].astype(str)) for op in executed)
+    assert ops[kind, "i8"] + ops[kind, "u8"] == 22
+    assert ops["Transpose", "i8"] + ops["Transpose", "u8"] == 0
+    mel = ref.extractor(np.tile(ref.audio, 3), sampling_rate=SAMPLE_RATE).input_features
+    assert error(model(mel)[0], plain(ref, mel)) <= 6e-2
 
 
 def executed(path, feed, tmp_path):

@@ -48,18 +48,13 @@ impl Target for OpenVinoGenAi {
 
     fn plan(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<Plan> {
         let recipe = openvino::recipe(self, checkpoint, settings);
-        let devices =
-            if attends_to_distinct_rows(&recipe) { openvino::WITHOUT_NPU } else { openvino::devices(settings) };
+        let devices = openvino::devices(!attends_to_distinct_rows(&recipe));
         let mut plan = Plan::new(recipe, &format!("The device can be {devices}."));
         // With the second, the pipeline takes the decoder for one without state.
         plan.stale_files =
             ["openvino_decoder_model.xml", "openvino_decoder_with_past_model.xml"].map(String::from).into();
-        // The pipeline frees the encoder's input by setting an empty batch, so the batch cannot be fixed.
-        let ports = ["input_features", "last_hidden_state"];
-        plan.add(
-            OpenVino::stateful(),
-            [Graph::encoder(checkpoint, "openvino_encoder_model", ports, Dim::symbol("batch"))?],
-        );
+        // The pipeline encodes one window at a time, but frees the input by setting an empty batch.
+        plan.add(OpenVino::stateful().declaring_dynamic_batch(), [encoder(checkpoint, &plan.recipe)?]);
         if !settings.encoder_only {
             add_tokenizers(checkpoint.vocabulary()?, &mut plan.files);
             let alignment_heads = plan.add_side_files(checkpoint)?;
@@ -88,8 +83,18 @@ fn script(checkpoint: &Checkpoint) -> Script {
 /// The NPU rewrites cross-attention for the whole window, so this is only for models that are not meant for it: those
 /// whose lengths depend on the audio, and those at half rate in `w8a8`.
 fn attends_to_distinct_rows(recipe: &Recipe) -> bool {
-    let rounds_activations = recipe.mode.is_some_and(|mode| mode.rounds_activations);
-    recipe.repeated_rows().length().fixed().is_none() || (recipe.half_rate.is_some() && rounds_activations)
+    !openvino::has_static_lengths(recipe) || (recipe.half_rate.is_some() && rounds_activations(recipe))
+}
+
+fn rounds_activations(recipe: &Recipe) -> bool {
+    recipe.mode.is_some_and(|mode| mode.rounds_activations)
+}
+
+/// The fastest integer kernels need static shapes, and so a batch of one.
+fn encoder(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Graph> {
+    let is_static = rounds_activations(recipe) && openvino::has_static_lengths(recipe);
+    let batch = if is_static { 1.into() } else { Dim::symbol("batch") };
+    Graph::encoder(checkpoint, "openvino_encoder_model", ["input_features", "last_hidden_state"], batch)
 }
 
 fn decoder(checkpoint: &Checkpoint, recipe: &Recipe, alignment_heads: &[(usize, usize)]) -> Result<Graph> {

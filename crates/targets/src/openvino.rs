@@ -16,11 +16,13 @@ pub(crate) fn recipe(target: &dyn Target, checkpoint: &Checkpoint, settings: &Se
     Recipe::for_target(target, checkpoint, settings, Precision::F16, false)
 }
 
-pub(crate) const WITHOUT_NPU: &str = "CPU or GPU";
+/// Whether no length depends on the audio. The NPU needs that.
+pub(crate) fn has_static_lengths(recipe: &Recipe) -> bool {
+    recipe.repeated_rows().length().fixed().is_some()
+}
 
-/// The NPU needs static shapes.
-pub(crate) fn devices(settings: &Settings) -> &'static str {
-    if settings.pool_silence && settings.audio_ctx.is_none() { WITHOUT_NPU } else { "CPU, GPU or NPU" }
+pub(crate) fn devices(suits_npu: bool) -> &'static str {
+    if suits_npu { "CPU, GPU or NPU" } else { "CPU or GPU" }
 }
 
 /// `-o openvino --for whisper.cpp`
@@ -57,9 +59,10 @@ impl Target for OpenVinoWhisperCpp {
                     .into(),
             ));
         }
-        let model = whisper_cpp::model_stem(settings);
-        let usage = format!("Build whisper.cpp with -DWHISPER_OPENVINO=1. The device can be {}.", devices(settings));
-        let mut plan = Plan::new(recipe(self, checkpoint, settings), &usage);
+        let (model, recipe) = (whisper_cpp::model_stem(settings), recipe(self, checkpoint, settings));
+        let devices = devices(has_static_lengths(&recipe));
+        let mut plan =
+            Plan::new(recipe, &format!("Build whisper.cpp with -DWHISPER_OPENVINO=1. The device can be {devices}."));
         if settings.quantization.as_deref() == Some("int4") {
             plan.usage += "\nFor int4, use OpenVINO 2024.2 or later. An older one can give nonsense and no error.";
         }

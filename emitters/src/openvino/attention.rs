@@ -93,8 +93,7 @@ impl Translator<'_> {
         let TensorType { dtype, shape, .. } = self.module.type_of(rows);
         let (all, one) = (shape![&shape[0], how.heads, &shape[1], keys], shape![&shape[0], &shape[1], keys]);
         let (all, one) = (PortType::new(*dtype, &all), PortType::new(*dtype, &one));
-        let scores =
-            self.net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &[query, key], all.clone());
+        let scores = self.net.multiply_transposed(query, key, all.clone());
         let scores = self.net.elementwise("Add", &[scores, mask], all.clone());
         let probabilities = self.net.add("SoftMax", &[("axis", &3)], &[scores], all);
         let plain: Attributes = &[("transpose_a", &false), ("transpose_b", &false)];

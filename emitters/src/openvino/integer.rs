@@ -1,6 +1,6 @@
 //! Activations in 8 bits, in the form that OpenVINO's plug-ins give to integer kernels.
 
-use wgc_ir::{Result, TensorType, Value};
+use wgc_ir::{Result, TensorType, Value, shape};
 
 use super::net::{Out, PortType};
 use super::translator::{Translator, has_state};
@@ -19,6 +19,29 @@ impl Translator<'_> {
             self.rounded.insert(result, rounded);
         }
         self.out(x)
+    }
+
+    /// Multiplies rounded rows by a weight, and by what each row was divided by.
+    ///
+    /// Without VNNI, the CPU plug-in's integer convolution is twice as fast as its integer `MatMul`. It drops the
+    /// transposes around one only if the shapes are static.
+    pub(super) fn integer_product(
+        &mut self,
+        [levels, peak]: [Out; 2],
+        weight: Value,
+        result: &TensorType,
+    ) -> Result<Out> {
+        let matrix = self.out(weight)?;
+        let product = match result.fixed_shape().as_deref() {
+            Some(&[batch, rows, outputs]) => {
+                let inputs = [self.transpose(levels, &[0, 2, 1]), self.unsqueeze(matrix, 2)];
+                let channels =
+                    self.net.convolve(inputs, 1, 0, PortType::new(result.dtype, &shape![batch, outputs, rows]));
+                self.transpose(channels, &[0, 2, 1])
+            }
+            _ => self.net.multiply_transposed(levels, matrix, result.into()),
+        };
+        Ok(self.net.elementwise("Multiply", &[product, peak], result.into()))
     }
 
     /// `FakeQuantize` needs a constant range, so each row is first divided by its peak. Its readers multiply that back.

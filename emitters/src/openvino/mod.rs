@@ -17,18 +17,24 @@ use translator::{Translator, has_state};
 /// Writes `STEM.xml` and `STEM.bin` for each module.
 pub struct OpenVino {
     keeps_attention: bool,
+    declares_dynamic_batch: bool,
 }
 
 impl OpenVino {
     /// Uses only ops that OpenVINO 2023.0 has.
     pub fn portable() -> Self {
-        Self { keeps_attention: false }
+        Self { keeps_attention: false, declares_dynamic_batch: false }
     }
 
     /// Keeps attention one op and makes caches the model's state, in the form that OpenVINO's plug-ins recognize.
     /// A module whose caches grow gains the input `beam_idx`. Needs OpenVINO 2023.3.
     pub fn stateful() -> Self {
-        Self { keeps_attention: true }
+        Self { keeps_attention: true, declares_dynamic_batch: false }
+    }
+
+    /// Declares the first axis of each static input as dynamic. The model still runs only on the module's own shapes.
+    pub fn declaring_dynamic_batch(self) -> Self {
+        Self { declares_dynamic_batch: true, ..self }
     }
 }
 
@@ -46,7 +52,7 @@ impl Emitter for OpenVino {
 
     fn emit(&self, units: &[Unit], metadata: &[(String, String)], files: &mut Files) -> Result<()> {
         for Unit { stem, module } in units {
-            let mut net = Translator::new(module).write()?;
+            let mut net = Translator::new(module, self.declares_dynamic_batch).write()?;
             net.add_info("", metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())));
             if has_state(module) {
                 // The CPU's default is an 8-bit cache. Scaled activations keep GPUs and NPUs within f16.

@@ -193,6 +193,25 @@ impl Net {
         self.add("Gather", &[("batch_dims", &0)], &[table, indices, axis], output)
     }
 
+    pub(super) fn multiply_transposed(&mut self, left: Out, right: Out, output: PortType) -> Out {
+        self.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &[left, right], output)
+    }
+
+    /// Convolves an input with a kernel, along the last axis.
+    pub(super) fn convolve(&mut self, inputs: [Out; 2], stride: usize, padding: usize, output: PortType) -> Out {
+        let is_image = output.dims.len() == 4;
+        let list = |unit: usize, last: usize| if is_image { format!("{unit},{last}") } else { last.to_string() };
+        let (strides, dilations, pads) = (list(1, stride), list(1, 1), list(0, padding));
+        let data: Attributes = &[
+            ("strides", &strides),
+            ("dilations", &dilations),
+            ("pads_begin", &pads),
+            ("pads_end", &pads),
+            ("auto_pad", &"explicit"),
+        ];
+        self.add("Convolution", data, &inputs, output)
+    }
+
     /// The numbers from `start` up to `end`, both scalars.
     pub(super) fn range(&mut self, start: Out, end: Out, output: PortType) -> Out {
         let step = self.index(1);

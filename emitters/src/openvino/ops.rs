@@ -94,18 +94,7 @@ impl Translator<'_> {
             Op::MatMul => net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &false)], &inputs, port),
             Op::Gelu => net.add("Gelu", &[("approximation_mode", &"ERF")], &inputs, port),
             Op::Conv { stride, padding } if let (Call::Conv { bias, .. }, &[x, weight, ..]) = (call, &inputs[..]) => {
-                let list = |unit: usize, last: usize| {
-                    if result.rank() == 4 { format!("{unit},{last}") } else { last.to_string() }
-                };
-                let (strides, dilations, pads) = (list(1, stride), list(1, 1), list(0, padding));
-                let data: Attributes = &[
-                    ("strides", &strides),
-                    ("dilations", &dilations),
-                    ("pads_begin", &pads),
-                    ("pads_end", &pads),
-                    ("auto_pad", &"explicit"),
-                ];
-                let product = net.add("Convolution", data, &[x, weight], port);
+                let product = net.convolve([x, weight], stride, padding, port);
                 self.apply_vectors(product, &["Add"], bias.as_slice(), 1)?
             }
             Op::LayerNorm { axis, epsilon } if let (Call::LayerNorm { affine, .. }, &[x, ..]) = (call, &inputs[..]) => {
@@ -121,13 +110,14 @@ impl Translator<'_> {
     }
 
     fn linear(&mut self, node: &Node, x: Value, weight: Value, bias: Option<Value>) -> Result<Out> {
-        let (result, rounded) = (self.module.type_of(node.result()), self.rounded.get(&x).copied());
-        let factors = [rounded.map_or_else(|| self.out(x), |[levels, _]| Ok(levels))?, self.out(weight)?];
-        let mut product =
-            self.net.add("MatMul", &[("transpose_a", &false), ("transpose_b", &true)], &factors, result.into());
-        if let Some([_, peak]) = rounded {
-            product = self.net.elementwise("Multiply", &[product, peak], result.into());
-        }
+        let result = self.module.type_of(node.result());
+        let product = match self.rounded.get(&x) {
+            Some(&rounded) => self.integer_product(rounded, weight, result)?,
+            None => {
+                let (x, weight) = (self.out(x)?, self.out(weight)?);
+                self.net.multiply_transposed(x, weight, result.into())
+            }
+        };
         self.apply_vectors(product, &["Add"], bias.as_slice(), result.rank() - 1)
     }
 

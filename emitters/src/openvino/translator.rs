@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wgc_ir::{Constant, DType, Dim, Module, Op, Result, Value, shape};
+use wgc_ir::{Constant, DType, Dim, Module, Op, Port, Result, Value, shape};
 
 use super::net::{Net, Out, PortType};
 use crate::names::Names;
@@ -28,11 +28,19 @@ pub(super) struct AttentionState {
 }
 
 impl<'m> Translator<'m> {
-    pub(super) fn new(module: &'m Module) -> Self {
+    pub(super) fn new(module: &'m Module, declares_dynamic_batch: bool) -> Self {
         let mut net = Net::new(Names::new(module));
-        let inputs = module.inputs().iter();
-        let values =
-            inputs.map(|port| (port.value, net.parameter(&port.name, module.type_of(port.value).into()))).collect();
+        let declare = |port: &Port| {
+            let tensor = module.type_of(port.value);
+            let Some(shape) = tensor.fixed_shape().filter(|shape| declares_dynamic_batch && !shape.is_empty()) else {
+                return (port.value, net.parameter(&port.name, tensor.into()));
+            };
+            let mut declared = PortType::from(tensor);
+            declared.dims[0] = None;
+            let inputs = [net.parameter(&port.name, declared), net.indices(shape.iter().map(|&length| length as i64))];
+            (port.value, net.add("Reshape", &[("special_zero", &false)], &inputs, tensor.into()))
+        };
+        let values = module.inputs().iter().map(declare).collect();
         Self {
             module,
             net,

@@ -34,6 +34,7 @@ CASES = [
     Case("encoder", "-o openvino --quantize w8a8", "openvino", "2023.0.0", 6e-2),
     Case("encoder", "-o openvino --pool-silence", "openvino", "2023.0.0", 0.45),
     Case("genai", f"{GENAI} --pool-silence --quantize w8a8", "openvino-genai", "2025.1.0.0", 0),
+    Case("genai", f"{GENAI} --quantize w8a8", "openvino-genai", "2025.0.0.0", 0),
     Case("optimum", "-o onnx --pool-silence", "onnxruntime", "1.12.0", 0.45),
     Case("optimum", "-o onnx --quantize w8a8", "onnxruntime", "1.22.0", 6e-2),
     *(

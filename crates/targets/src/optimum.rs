@@ -79,8 +79,12 @@ fn encoder(checkpoint: &Checkpoint, recipe: &Recipe, rows: AudioRows) -> Result<
 }
 
 fn script(checkpoint: &Checkpoint) -> Script {
-    let imports = "from optimum.onnxruntime import ORTModelForSpeechSeq2Seq\nfrom transformers import WhisperProcessor";
-    let load = "model = ORTModelForSpeechSeq2Seq.from_pretrained(folder)\nprocessor = WhisperProcessor.from_pretrained(folder)";
+    let imports = "import torch\n\
+                   from optimum.onnxruntime import ORTModelForSpeechSeq2Seq\n\
+                   from transformers import WhisperProcessor";
+    let load = "torch.set_num_threads(1)  # Its idle threads would spin on the cores that ONNX Runtime needs.\n\
+                model = ORTModelForSpeechSeq2Seq.from_pretrained(folder)\n\
+                processor = WhisperProcessor.from_pretrained(folder)";
     let mut script = python::script("optimum", [imports, load, &python::generate(checkpoint)]);
     script.install = "pip install optimum-onnx onnxruntime".into();
     script

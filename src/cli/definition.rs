@@ -1,8 +1,10 @@
 //! Completes the command line's arguments with what the plug-ins declare, and parses it.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use clap::builder::{BoolishValueParser, PossibleValue, StringValueParser, TypedValueParser};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 use wgc_driver::can_use;
@@ -81,9 +83,19 @@ fn with_option(command: clap::Command, option: &TargetOption, plugins: &Plugins)
     })
 }
 
+/// A file after the model is most often the speech.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    let is_file = |word: &ContextValue| Path::new(&word.to_string()).exists();
+    if error.kind() == ErrorKind::UnknownArgument && error.get(ContextKind::InvalidArg).is_some_and(is_file) {
+        let tip = "give speech with --audio, and the folder to write to with --out-dir";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
 /// The command that this process's arguments ask for.
 pub(super) fn parse(definition: &mut clap::Command) -> Result<Command, clap::Error> {
-    let matches = definition.try_get_matches_from_mut(from_environment())?;
+    let matches = definition.try_get_matches_from_mut(from_environment()).map_err(with_tip)?;
     let mut command = Cli::from_arg_matches(&matches)?.command;
     let Some(((_, given), targets)) = matches.subcommand().zip(command.targets_mut()) else { return Ok(command) };
     for id in given.ids() {

@@ -11,6 +11,7 @@ fn a_wrong_word_is_answered_with_the_right_one() {
         ("", &["--for", "-o gguf", "faster-whisper"][..]),
         ("-o faster-whisper", &["Give --for faster-whisper"]),
         ("-o out/", &["--out-dir"]),
+        ("-o ggml clip.wav", &["give speech with --audio"]),
         ("-o corml", &["Did you mean -o coreml?"]),
         ("--for whisperx", &["give --for faster-whisper"]),
         ("--for whisper.cpp", &["take -o ggml"]),
@@ -36,6 +37,7 @@ fn under_json_an_error_is_json() {
     for (words, code, kind, cause) in [
         ("compile absent.safetensors -o ggml", 1, "bad_input", "no such file"),
         ("compile whisper-mini.safetensors -o ggml", 1, "refusal", "added or pruned"),
+        ("compile whisper-mini.safetensors -o coreml --out-dir clip.wav/out", 1, "refusal", "clip.wav"),
         ("compile whisper-mini.safetensors -o coreml --dump-ir clip.wav/ir", 1, "write", "clip.wav"),
         ("compile whisper-mini.safetensors", 2, "usage", "--for"),
         ("inspect --frobnicate", 2, "usage", "--frobnicate"),

@@ -62,9 +62,9 @@ fn a_forced_prompt_is_read_in_every_spelling() {
 fn a_forced_prompt_reaches_each_consumer() {
     let sandbox = with_model(|_| {}, &[("config", json!({"forced_decoder_ids": [[1, 50_261], [2, 50_358]]}))]);
     for (target, words) in [
-        ("ggml", "-m ./out/ggml-m.bin -nfa -l de --translate "),
-        ("openvino", " -l de --translate "),
-        ("coreml", " -l de --translate "),
+        ("ggml", r#"-m ./out/ggml-m.bin -nfa -l de --translate "$parts"/*.wav"#),
+        ("openvino", r#" -l de --translate -oved CPU "$parts"/*.wav"#),
+        ("coreml", r#" -l de --translate "$parts"/*.wav"#),
         ("openvino --for genai", r#"generate(audio, language="<|de|>", task="translate")"#),
         ("coreml --for whisperkit", r#"DecodingOptions(task: .translate, language: "de")"#),
         ("migraphx", "[50258, 50261, 50358, 50363]"),

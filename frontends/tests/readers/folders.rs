@@ -206,7 +206,7 @@ fn files_that_are_no_checkpoint_say_what_they_are() {
         (b"\xef\xbb\xbf\n<!DOCTYPE html>", "web page"),
         (b"\xff\xfe<\0h\0t\0m\0l\0>\0", "web page"),
         (b"<?xml version=\"1.0\"?>\n<net name=\"a\">", "OpenVINO"),
-        (b"GGUF\x03\0\0\0", "truncated"),
+        (b"GGUF\x03\0\0\0", "truncated: it ends inside a header"),
         (
             b"\x06\0\0\0\x10\0TransformerSpec\0\x07\0\0\0",
             "CTranslate2 model of the kind TransformerSpec, not a Whisper",

@@ -205,15 +205,12 @@ impl Accuracy {
         let kl = mean(&divergences);
         let variance = mean(&Vec::from_iter(divergences.iter().map(|each| (each - kl).powi(2))));
 
-        let totals = |of: fn(&ClipErrors) -> Option<[Errors; 2]>| {
-            [0, 1].map(|side| counted.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
-        };
         let rises = |of: fn(&ClipErrors) -> Option<[Errors; 2]>| {
             let rise = |[before, after]: [Errors; 2]| (after.errors as f64 - before.errors as f64, before.total as f64);
             interval(&Vec::from_iter(counted.iter().filter_map(of).map(rise)))
         };
-        let (changed, words) = (totals(|clip| Some(clip.changed)), totals(|clip| clip.words));
-        let [reference_cer, cer] = totals(|clip| clip.characters).map(|errors| errors.percent());
+        let (changed, words) = (totals(counted, |clip| Some(clip.changed)), totals(counted, |clip| clip.words));
+        let [reference_cer, cer] = totals(counted, |clip| clip.characters).map(|errors| errors.percent());
 
         let mut worst: Vec<usize> = (0..counted.len()).filter(|&clip| counted[clip].changed[1].errors > 0).collect();
         worst.sort_by_key(|&clip| Reverse((counted[clip].derailments().count(), counted[clip].changed[1].errors)));
@@ -248,6 +245,11 @@ impl Accuracy {
             worst_clips: worst.iter().take(WORST_CLIPS).map(describe).collect(),
         })
     }
+}
+
+/// The reference's errors and the model's, each summed over the clips that have them.
+pub(crate) fn totals<Clip>(clips: &[Clip], of: fn(&Clip) -> Option<[Errors; 2]>) -> [Errors; 2] {
+    [0, 1].map(|side| clips.iter().filter_map(of).map(|errors| errors[side]).sum())
 }
 
 fn mean(values: &[f64]) -> f64 {

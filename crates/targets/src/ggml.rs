@@ -71,11 +71,13 @@ fn check_model(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<()> {
     if let Some(why) = weights_only::unusual_layers(checkpoint) {
         return Err(Error::unsuited(NAME, checkpoint, why));
     }
-    let (width, has_moved) = (checkpoint.dimensions().width, !has_usual_ids(checkpoint.vocabulary()?));
-    let moved = || "its special tokens have moved, and whisper.cpp goes by the vocabulary's size alone".into();
-    if let Some(why) = whisper_cpp::unfit_sizes(checkpoint).or_else(|| has_moved.then(moved)) {
+    let vocabulary = checkpoint.vocabulary()?;
+    let moved = "its special tokens have moved, and whisper.cpp goes by the vocabulary's size alone";
+    let resized = whisper_cpp::unusual_vocabulary_size(vocabulary.tokens().len());
+    if let Some(why) = resized.or_else(|| (!has_usual_ids(vocabulary)).then(|| moved.into())) {
         return Err(Error::unsuited(NAME, checkpoint, why));
     }
+    let width = checkpoint.dimensions().width;
     if let Some(scheme) = recipe.mode.and_then(|mode| mode.scheme)
         && !width.is_multiple_of(scheme.block_len())
     {

@@ -129,9 +129,7 @@ fn add_side_files(plan: &mut Plan, checkpoint: &Checkpoint) -> Result<()> {
 
 /// transformers 4's `WhisperTokenizer`, which training scripts use, reads these and not `tokenizer.json`.
 fn add_tokenizer_tables(plan: &mut Plan, vocabulary: &Vocabulary) {
-    let tokens = vocabulary.tokens();
-    let table_len = tokens.iter().rposition(|token| !token.is_added()).map_or(0, |last| last + 1);
-    let (entries, mut table) = (tokens[..table_len].iter().map(Token::spelling).zip(0_usize..), Vec::new());
+    let (entries, mut table) = (vocabulary.table().iter().map(Token::spelling).zip(0_usize..), Vec::new());
     serde_json::Serializer::new(&mut table).collect_map(entries).expect("the keys are strings");
     plan.files.add("vocab.json", table);
     let merges = vocabulary.merges().iter().map(|(left, right)| format!("{} {}\n", spell(left), spell(right)));

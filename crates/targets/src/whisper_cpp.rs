@@ -38,16 +38,13 @@ pub(crate) fn without_quantization(name: &str) -> &str {
     }
 }
 
-/// Why whisper.cpp would fail on a model of these sizes, or misread it.
-pub(crate) fn unfit_sizes(checkpoint: &Checkpoint) -> Option<String> {
-    let tokens = checkpoint.dimensions().vocabulary;
-    weights_only::unusual_layers(checkpoint).or_else(|| {
-        (!VOCABULARIES.contains(&tokens)).then(|| {
-            format!(
-                "tokens were added or pruned, and whisper.cpp would take the special ones for others, \
-                 since it goes by the vocabulary's size ({tokens}) alone"
-            )
-        })
+/// Why whisper.cpp would misread a vocabulary of this size, if it would.
+pub(crate) fn unusual_vocabulary_size(tokens: usize) -> Option<String> {
+    (!VOCABULARIES.contains(&tokens)).then(|| {
+        format!(
+            "tokens were added or pruned, and whisper.cpp would take the special ones for others, \
+             since it goes by the vocabulary's size ({tokens}) alone"
+        )
     })
 }
 
@@ -94,7 +91,9 @@ pub(crate) fn add_usage(
 ) {
     plan.warnings.extend(encoder_warnings(checkpoint, settings));
     let is_whole = checkpoint.dimensions().decoder.is_some();
-    if let Some(why) = unfit_sizes(checkpoint).filter(|_| is_whole) {
+    let unfit = weights_only::unusual_layers(checkpoint)
+        .or_else(|| unusual_vocabulary_size(checkpoint.dimensions().vocabulary));
+    if let Some(why) = unfit.filter(|_| is_whole) {
         plan.usage = format!("These files serve only a program of your own. whisper.cpp cannot run this model: {why}.");
         return;
     }

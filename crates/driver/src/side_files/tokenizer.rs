@@ -10,7 +10,7 @@ use wgc_whisper::{Error, Provenance};
 use super::settings::{Settings, read_json};
 
 pub(super) fn tables(provenance: &Provenance, vocabulary: &Vocabulary) -> Result<Vec<u8>, Error> {
-    let (special, tokens) = (vocabulary.special(), vocabulary.tokens());
+    let special = vocabulary.special();
     let pipeline = match provenance.side_file("tokenizer.json") {
         Some(path) => read_json(path)?,
         None => {
@@ -19,10 +19,8 @@ pub(super) fn tables(provenance: &Provenance, vocabulary: &Vocabulary) -> Result
             Pipeline::byte_level(&prefix, &added_token(vocabulary, special.end_of_text))
         }
     };
-    // The library numbers added tokens on from its table, so one that lies among ordinary tokens must be in both.
-    let table_len = tokens.iter().rposition(|token| !token.is_added()).map_or(0, |last| last + 1);
     let tokenizer = Tokenizer {
-        vocabulary: tokens[..table_len].iter().map(|token| token.bytes.clone()).enumerate().collect(),
+        vocabulary: vocabulary.table().iter().map(|token| token.bytes.clone()).enumerate().collect(),
         added: added_tokens(vocabulary).collect(),
         merges: vocabulary.merges().to_vec(),
     };

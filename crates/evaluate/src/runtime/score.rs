@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use similar::{Algorithm, DiffOp};
 use wgc_speech::Errors;
 
-use crate::accuracy::percent;
+use crate::accuracy::{percent, totals};
 use crate::derailment::is_derailed;
 use crate::{Derailment, Reference};
 
@@ -37,10 +37,7 @@ impl RunScore {
     pub(crate) fn new(reference: &Reference, texts: &[String]) -> Option<Self> {
         let count = |(clip, text): (usize, &String)| ClipErrors::count(reference, clip, text);
         let clips = texts.iter().enumerate().map(count).collect::<Option<Vec<_>>>()?;
-        let totals = |of: fn(&ClipErrors) -> Option<[Errors; 2]>| {
-            [0, 1].map(|side| clips.iter().filter_map(of).map(|errors| errors[side]).sum::<Errors>())
-        };
-        let (changed, words) = (totals(|clip| Some(clip.changed)), totals(|clip| clip.words));
+        let (changed, words) = (totals(&clips, |clip| Some(clip.changed)), totals(&clips, |clip| clip.words));
         let worst = (0..clips.len()).max_by_key(|&clip| clips[clip].changed[1].errors)?;
         Some(Self {
             words: if words[0].total > 0 { words[0].total } else { changed[0].total },

@@ -100,6 +100,13 @@ impl Vocabulary {
         &self.tokens
     }
 
+    /// The tokens up to the last ordinary one, which a tokenizer's table holds.
+    ///
+    /// Tokenizers number added tokens on from that table, so one that lies among ordinary tokens must be in it too.
+    pub fn table(&self) -> &[Token] {
+        &self.tokens[..self.tokens.iter().rposition(|token| !token.is_added()).map_or(0, |last| last + 1)]
+    }
+
     /// BPE's merges, the most urgent first. Where the source lists none, they follow from the order of the tokens.
     pub fn merges(&self) -> &[Merge] {
         self.merges.get_or_init(|| merges::derive(self))

@@ -93,6 +93,9 @@ class Reference:
         self.config.max_source_positions = seconds * POSITIONS_PER_SECOND
         encoder = self.model.model.encoder
         table, kept = encoder.embed_positions.weight, self.config.max_source_positions - LAST_POSITIONS
+        key_scale = float(np.sqrt(np.log1p(self.config.max_source_positions) / np.log1p(len(table))))
+        for layer in encoder.layers:
+            layer.self_attn.k_proj.weight.mul_(key_scale)
         table = torch.cat([table[:kept], table[-LAST_POSITIONS:]])
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(table)
 

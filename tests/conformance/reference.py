@@ -94,8 +94,10 @@ class Reference:
         encoder = self.model.model.encoder
         table, kept = encoder.embed_positions.weight, self.config.max_source_positions - LAST_POSITIONS
         key_scale = float(np.sqrt(np.log1p(self.config.max_source_positions) / np.log1p(len(table))))
-        for layer in encoder.layers:
-            layer.self_attn.k_proj.weight.mul_(key_scale)
+        if key_scale < 1:
+            # A short window's keys are scaled down, and stored in f16.
+            for keys in (layer.self_attn.k_proj.weight for layer in encoder.layers):
+                keys.copy_((keys * key_scale).half())
         table = torch.cat([table[:kept], table[-LAST_POSITIONS:]])
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(table)
 

@@ -83,16 +83,12 @@ fn script(checkpoint: &Checkpoint) -> Script {
 /// The NPU rewrites cross-attention for the whole window, so this is only for models that are not meant for it: those
 /// whose lengths depend on the audio, and those at half rate in `w8a8`.
 fn attends_to_distinct_rows(recipe: &Recipe) -> bool {
-    !openvino::has_static_lengths(recipe) || (recipe.half_rate.is_some() && rounds_activations(recipe))
-}
-
-fn rounds_activations(recipe: &Recipe) -> bool {
-    recipe.mode.is_some_and(|mode| mode.rounds_activations)
+    !openvino::has_static_lengths(recipe) || (recipe.half_rate.is_some() && recipe.rounds_activations())
 }
 
 /// The fastest integer kernels need static shapes, and so a batch of one.
 fn encoder(checkpoint: &Checkpoint, recipe: &Recipe) -> Result<Graph> {
-    let is_static = rounds_activations(recipe) && openvino::has_static_lengths(recipe);
+    let is_static = recipe.rounds_activations() && openvino::has_static_lengths(recipe);
     let batch = if is_static { 1.into() } else { Dim::symbol("batch") };
     Graph::encoder(checkpoint, "openvino_encoder_model", ["input_features", "last_hidden_state"], batch)
 }

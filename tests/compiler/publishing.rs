@@ -32,7 +32,7 @@ fn a_consumer_implies_its_format_if_it_has_only_one() {
     let report = sandbox.json(&format!("compile {MODEL} --for genai --encoder-only"));
     assert_eq!((&report["out_dir"], &report["targets"][0]["consumer"]), (&"openvino".into(), &"genai".into()));
     sandbox.fail(&format!("compile {MODEL} --for whisper.cpp"), 2, &["-o coreml or -o openvino or -o ggml"]);
-    sandbox.fail(&format!("compile {MODEL}"), 2, &["say what to write"]);
+    sandbox.fail(&format!("compile {MODEL}"), 2, &["say what to write", "--for", "-o"]);
 }
 
 #[test]

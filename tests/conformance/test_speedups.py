@@ -140,17 +140,27 @@ def test_static_shapes_for_core_ml_and_migraphx(compiled, installed, ref, short_
     assert error(out[:, :, 0].transpose(0, 2, 1), hidden) <= 6e-3 and encoder.overflows == []
 
 
+def executed_types(model, kind):
+    """The precision of each op of this kind that OpenVINO runs."""
+    executed = [op.rt_info for op in model.get_runtime_model().get_ops()]
+    return [op["runtimePrecision"].astype(str) for op in executed if op["layerType"].astype(str) == kind]
+
+
+def test_openvino_multiplies_in_integers(compiled):
+    """All of tiny's 24 linear layers but the first attention's values and output."""
+    model = ov.Core().compile_model(compiled(GENAI + POOLED + W8A8) / "openvino_encoder_model.xml", "CPU")
+    types = executed_types(model, "FullyConnected")
+    assert (len(types), types.count("i8")) == (24, 22)
+
+
 @pytest.mark.parametrize(
     ("options", "kind"), [(GENAI + POOLED, "FullyConnected"), (GENAI, "Convolution"), ("-o openvino", "Convolution")]
 )
-def test_openvino_multiplies_in_integers(compiled, ref, options, kind):
-    """All of tiny's 24 linear layers but the first attention's values and output."""
+def test_openvino_convolves_in_integers_if_shapes_are_static(compiled, ref, options, kind):
     (path,) = compiled(options + W8A8).glob("*encoder*.xml")
-    model = ov.Core().compile_model(path, "CPU", EXACT)
-    executed = [op.rt_info for op in model.get_runtime_model().get_ops()]
-    ops = collections.Counter((op["layerType"].astype(str), op["runtimePrecision"].astype(str)) for op in executed)
-    assert ops[kind, "i8"] + ops[kind, "u8"] == 22
-    assert ops["Transpose", "i8"] + ops["Transpose", "u8"] == 0
+    model, integers = ov.Core().compile_model(path, "CPU", EXACT), {"i8", "u8"}
+    assert sum(each in integers for each in executed_types(model, kind)) == 22
+    assert not integers & set(executed_types(model, "Transpose"))
     mel = ref.extractor(np.tile(ref.audio, 3), sampling_rate=SAMPLE_RATE).input_features
     assert error(model(mel)[0], plain(ref, mel)) <= 6e-2
 
